@@ -1,0 +1,3 @@
+//! Side-by-side timings on a private node.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Resolves a container's device request against CDI specs and edits its OCI config.

@@ -1,0 +1,1 @@
+//! Prepares a container's root for the NVIDIA driver in one pass.

@@ -1,0 +1,3 @@
+//! Installs, checks and explains cdi-shim on a node.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! A containerd runtime v2 shim that injects CDI devices and delegates to runc.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! A private containerd node for end-to-end tests.
