@@ -1,0 +1,54 @@
+# CONTRIBUTING.md describes the targets and their settings.
+
+export CDI_SHIM_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cdi-shim
+export CDI_SHIM_DIST ?= $(CURDIR)/target/dist
+
+HOST := $(shell rustc --print host-tuple)
+SETUP := tests/setup/setup.sh
+STATIC := RUSTFLAGS='-C target-feature=+crt-static'
+BINARIES := containerd-shim-cdi-v2 cdi-shim
+
+# Builds as the user, and runs only the built program as root.
+AS_ROOT := --config "target.$(HOST).runner='$(CURDIR)/tests/setup/as-root.sh'"
+E2E := cargo test --locked $(AS_ROOT) -p cdi-shim-tests --test e2e --
+
+# Every unpacked containerd but the default one. Expanded after the set-up has run.
+OLDER_CONTAINERDS = $(filter-out $(realpath $(CDI_SHIM_CACHE)/containerd/default), \
+	$(realpath $(wildcard $(CDI_SHIM_CACHE)/containerd/[0-9]*)))
+
+.PHONY: build setup demo lint test test-unit test-e2e test-smoke test-full soak
+.NOTPARALLEL:
+
+build: setup
+	$(STATIC) cargo build --locked --release --target $(HOST) $(addprefix --bin ,$(BINARIES))
+	install -D -t target/dist $(addprefix $(or $(CARGO_TARGET_DIR),target)/$(HOST)/release/,$(BINARIES))
+
+setup:
+	@$(SETUP)
+
+demo: build
+	cargo run --locked --quiet $(AS_ROOT) -p cdi-shim-tests --bin demo
+
+lint: setup
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	shellcheck .ci/run $$(git ls-files '*.sh')
+
+test: lint test-unit test-e2e test-smoke
+
+test-unit: setup
+	cargo test --locked --workspace --exclude cdi-shim-tests
+
+test-e2e: build
+	$(E2E) $(ONLY)
+
+test-smoke: build
+	set -e; for build in $(OLDER_CONTAINERDS); do \
+		echo "smoke tests on $$build"; CDI_SHIM_CONTAINERD=$$build $(E2E) smoke::; done
+
+test-full: test-e2e
+	set -e; for build in $(OLDER_CONTAINERDS) $(CDI_SHIM_MORE_CONTAINERDS); do \
+		echo "all tests on $$build"; CDI_SHIM_CONTAINERD=$$build $(E2E) $(ONLY); done
+
+soak: build
+	cargo test --locked $(AS_ROOT) -p cdi-shim-tests --test soak -- --nocapture --test-threads 1

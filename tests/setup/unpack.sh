@@ -1,0 +1,107 @@
+#!/bin/bash
+# Unpacks containerd, runc, crun and a base system from the distribution's packages into the cache.
+# Nothing is installed: apt runs on a private state, against the machine's own mirror.
+set -euo pipefail
+
+cache=$1
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+# shellcheck source=/dev/null
+. /etc/os-release
+
+if [ "$ID" = debian ]; then
+    # containerd 1.6, 1.7 and 2.1, oldest first.
+    suites=(bookworm trixie forky)
+    components=main
+else
+    VERSION_CODENAME=${UBUNTU_CODENAME:-$VERSION_CODENAME}
+    suites=("$VERSION_CODENAME" "$VERSION_CODENAME-updates")
+    components="main universe"
+fi
+
+# shellcheck disable=SC2016 # apt expands these
+mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' \
+    "Release: $VERSION_CODENAME" 'Component: main' | sed -n 1p)
+if [ -z "$mirror" ]; then
+    echo "setup: apt has no source for \"$VERSION_CODENAME main\": add one, then run this again" >&2
+    exit 1
+fi
+
+# Runs apt-get as if the machine had only this suite, and nothing installed.
+suite_apt() {
+    local suite=$1 state=$work/apt/$1
+    shift
+    local options=(
+        -qq -o "Dir::State=$state" -o "Dir::State::status=$state/status" -o "Dir::Cache=$state"
+        -o "Dir::Etc::SourceList=$state/sources.list" -o Dir::Etc::SourceParts=/nonexistent
+        -o Dir::Etc::Preferences=/nonexistent -o "Dir::Etc::PreferencesParts=$state/none"
+        -o Acquire::Languages=none -o Acquire::Retries=3 -o "APT::Sandbox::User=$(id -un)"
+    )
+    if [ ! -d "$state" ]; then
+        mkdir -p "$state"/{lists/partial,archives/partial,none}
+        touch "$state/status"
+        echo "deb [signed-by=/usr/share/keyrings/$keyring] $mirror $suite $components" >"$state/sources.list"
+        apt-get "${options[@]}" update
+    fi
+    apt-get "${options[@]}" "$@"
+}
+keyring=ubuntu-archive-keyring.gpg
+[ "$ID" != debian ] || keyring=debian-archive-keyring.gpg
+
+# unpack SUITE FOLDER PACKAGE...
+unpack() {
+    local suite=$1 folder=$2 debs deb
+    shift 2
+    debs=$(mktemp -d -p "$work")
+    (cd "$debs" && suite_apt "$suite" download "$@") || return
+    mkdir -p "$folder"
+    for deb in "$debs"/*.deb; do
+        dpkg-deb --fsys-tarfile "$deb" | tar -x --keep-directory-symlink -C "$folder"
+    done
+}
+
+# Lets a program from a newer suite run here, on that suite's own libraries.
+bring_libraries() {
+    local suite=$1 program=$2 folder
+    unpack "$suite" "$cache/libraries/$suite" libc6 libseccomp2
+    folder=$cache/libraries/$suite/usr/lib/$(gcc -print-multiarch)
+    patchelf --set-interpreter "$(echo "$folder"/ld-linux*)" "$program"
+    patchelf --set-rpath "$folder" "$program"
+}
+
+# keep SUITE PACKAGE PROGRAM...: files the programs under PACKAGE/MAJOR.MINOR and makes them the default.
+keep() {
+    local suite=$1 package=$2 tree=$work/$1-$2 version program
+    shift 2
+    # An updates suite holds only what was updated.
+    unpack "$suite" "$tree" "$package" || [[ $suite = *-updates ]]
+    # User-namespace pods need a newer runc than Debian 12 has.
+    if [ "$suite $package" = "forky runc" ] && ! "$tree/usr/sbin/runc" --version &>/dev/null; then
+        bring_libraries "$suite" "$(readlink -f "$tree/usr/sbin/runc")"
+    fi
+    # Any other build that needs a newer libc than the machine's is left out.
+    version=$(PATH=$tree/usr/sbin:$tree/usr/bin "$package" --version 2>/dev/null |
+        grep -oE ' v?[0-9]+\.[0-9]+' | sed -n '1s/[ v]//gp') || return 0
+    mkdir -p "$cache/$package/$version"
+    for program in "$@"; do
+        mv "$(readlink -f "$(PATH=$tree/usr/sbin:$tree/usr/bin type -P "$program")")" "$cache/$package/$version/$program"
+    done
+    ln -sfn "$version" "$cache/$package/default"
+    echo "setup: $package $version from $suite"
+}
+
+for suite in "${suites[@]}"; do
+    keep "$suite" containerd containerd ctr containerd-shim-runc-v2
+    keep "$suite" runc runc
+    keep "$suite" crun crun
+done
+
+# The base system comes from the machine's own release, so that what its compiler builds runs there.
+root=$work/base
+mkdir -p "$root"/usr/{bin,sbin,lib,lib64}
+ln -s usr/bin usr/sbin usr/lib usr/lib64 "$root"
+mapfile -t base < <(suite_apt "$VERSION_CODENAME" --simulate --no-install-recommends -o APT::Get::Show-User-Simulation-Note=0 \
+    install coreutils dash grep sed libc-bin | awk '$1 == "Inst" && $2 ~ /^lib|^zlib|coreutils|^(dash|grep|sed)$/ { print $2 }')
+unpack "$VERSION_CODENAME" "$root" base-files "${base[@]}"
+rm -rf "$root"/usr/share/{doc,info,locale,man} "$root"/usr/lib/*/gconv "$root"/usr/lib/locale "$cache/base"
+mv "$root" "$cache/base"

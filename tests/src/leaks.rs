@@ -1,0 +1,70 @@
+//! Finding what containers have left behind.
+
+use std::fs;
+use std::path::Path;
+
+use crate::wait::within;
+use crate::{NAMESPACE, Node, deadline};
+
+/// Folders that hold an entry for each container or shim.
+const STATE_FOLDERS: [&str; 3] = [
+    "/run/containerd/io.containerd.runtime.v2.task",
+    "/var/lib/containerd/io.containerd.runtime.v2.task",
+    "/run/containerd/runc",
+];
+
+impl Node {
+    /// Asserts that no process, mount, socket, cgroup or bundle of any container is left. Every
+    /// test ends with this.
+    #[track_caller]
+    pub fn assert_clean(&self) {
+        let mut leaks = Vec::new();
+        // A shim exits just after its last answer.
+        let is_clean = within(deadline() / 3, || {
+            leaks = self.leaks();
+            leaks.is_empty()
+        });
+        assert!(is_clean, "left on the node: {leaks:#?}");
+    }
+
+    /// What [`Node::assert_clean`] would complain of now.
+    pub fn leaks(&self) -> Vec<String> {
+        let mut leaks = Vec::new();
+        for process in self.processes() {
+            if Some(process.pid) != self.containerd_pid() {
+                leaks.push(format!("process {}: {}", process.pid, process.command));
+            }
+        }
+        for mount in self.mounts() {
+            let target = mount.split(' ').nth(4).unwrap_or_default();
+            if target.contains("/containerd/") || target.starts_with("/run/netns/") {
+                leaks.push(format!("mount {mount}"));
+            }
+        }
+        leaks.extend(
+            self.list("/run/containerd/s")
+                .iter()
+                .map(|name| format!("socket {name}")),
+        );
+        for folder in STATE_FOLDERS.map(|folder| format!("{folder}/{NAMESPACE}")) {
+            leaks.extend(
+                self.list(&folder)
+                    .iter()
+                    .map(|id| format!("state {folder}/{id}")),
+            );
+        }
+        let root = Path::new("/sys/fs/cgroup");
+        for hierarchy in folders(root).chain([root.to_owned()]) {
+            let parent = hierarchy.join(self.cgroup_parent().trim_start_matches('/'));
+            leaks.extend(folders(&parent).map(|cgroup| format!("cgroup {}", cgroup.display())));
+        }
+        leaks
+    }
+}
+
+fn folders(parent: &Path) -> impl Iterator<Item = std::path::PathBuf> + use<> {
+    let entries = fs::read_dir(parent).into_iter().flatten().flatten();
+    entries
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+        .map(|entry| entry.path())
+}

@@ -1,0 +1,83 @@
+//! The environment variables that choose what is tested, and against what.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+fn path(name: &str) -> Option<PathBuf> {
+    let value = env::var_os(name).filter(|value| !value.is_empty())?;
+    // Relative to the repository, whichever folder cargo runs the test in.
+    Some(repository().join(value))
+}
+
+fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .parent()
+        .expect("the crate is in a workspace")
+}
+
+/// `CDI_SHIM_CACHE`: what the set-up script has unpacked and built.
+pub fn cache() -> PathBuf {
+    path("CDI_SHIM_CACHE").unwrap_or_else(|| {
+        let home = || env::home_dir().expect("HOME is set").join(".cache");
+        path("XDG_CACHE_HOME").unwrap_or_else(home).join("cdi-shim")
+    })
+}
+
+/// A file that `tests/setup/fixtures.sh` builds.
+pub fn fixture(name: &str) -> PathBuf {
+    let file = cache().join("fixtures").join(name);
+    assert!(file.exists(), "{file:?} is missing: run `make setup`");
+    file
+}
+
+/// `CDI_SHIM_DIST`: the folder with our binaries.
+pub fn dist() -> PathBuf {
+    path("CDI_SHIM_DIST").unwrap_or_else(|| repository().join("target/dist"))
+}
+
+/// `CDI_SHIM_CONTAINERD`: a folder with `containerd`, `ctr` and `containerd-shim-runc-v2`.
+pub fn containerd() -> PathBuf {
+    path("CDI_SHIM_CONTAINERD").unwrap_or_else(|| cache().join("containerd/default"))
+}
+
+/// `CDI_SHIM_RUNC`: the binary that the node knows as `runc`.
+pub fn runc() -> PathBuf {
+    path("CDI_SHIM_RUNC").unwrap_or_else(|| cache().join("runc/default/runc"))
+}
+
+/// The distribution's crun.
+pub fn crun() -> PathBuf {
+    cache().join("crun/default/crun")
+}
+
+/// `CDI_SHIM_TOOLKIT`, or else the folder on `PATH` that holds `nvidia-container-runtime`.
+pub fn toolkit() -> Option<PathBuf> {
+    path("CDI_SHIM_TOOLKIT").or_else(|| {
+        env::split_paths(&env::var_os("PATH")?)
+            .find(|folder| folder.join("nvidia-container-runtime").exists())
+    })
+}
+
+/// `CDI_SHIM_MOKKA`: a real Mokka driver tree, to use in place of the stand-in.
+pub fn mokka() -> Option<PathBuf> {
+    path("CDI_SHIM_MOKKA")
+}
+
+/// `CDI_SHIM_SYSTEMD=1`: nodes use the machine's systemd for cgroups, and so its PID namespace.
+pub fn systemd() -> bool {
+    env::var_os("CDI_SHIM_SYSTEMD").is_some_and(|value| value == "1")
+}
+
+/// `CDI_SHIM_SLOW`: what every deadline is multiplied by.
+pub fn slowdown() -> u32 {
+    env::var("CDI_SHIM_SLOW").map_or(1, |value| {
+        value
+            .parse()
+            .unwrap_or_else(|_| panic!("CDI_SHIM_SLOW is {value:?}, not a whole number"))
+    })
+}
+
+/// Whether the machine has cgroup v2 alone.
+pub fn cgroup_v2() -> bool {
+    Path::new("/sys/fs/cgroup/cgroup.controllers").exists()
+}
