@@ -22,6 +22,7 @@
 //!
 //! Calls that go through a shim return a [`Result`]. Everything else panics when it fails.
 
+mod allocation;
 mod builder;
 mod config;
 mod cri;
@@ -40,6 +41,7 @@ mod stdio;
 mod task;
 mod wait;
 
+pub use allocation::Allocation;
 pub use builder::NodeBuilder;
 pub use config::{Handler, Shim};
 pub use cri::Cri;
