@@ -16,7 +16,7 @@ E2E := cargo test --locked $(AS_ROOT) -p cdi-shim-tests --test e2e --
 OLDER_CONTAINERDS = $(filter-out $(realpath $(CDI_SHIM_CACHE)/containerd/default), \
 	$(realpath $(wildcard $(CDI_SHIM_CACHE)/containerd/[0-9]*)))
 
-.PHONY: build setup demo lint test test-unit test-e2e test-smoke test-full soak
+.PHONY: build setup demo lint test test-unit test-e2e test-smoke test-full soak bench
 .NOTPARALLEL:
 
 build: setup
@@ -52,3 +52,8 @@ test-full: test-e2e
 
 soak: build
 	cargo test --locked $(AS_ROOT) -p cdi-shim-tests --test soak -- --nocapture --test-threads 1
+
+# Built as the shim is, because it times the `cdi` crate in its own process.
+bench: build
+	mkdir -p target/bench
+	$(STATIC) cargo run --locked --release --target $(HOST) $(AS_ROOT) --bin cdi-shim-bench -- $(ARGS)
