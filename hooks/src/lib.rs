@@ -1,1 +1,23 @@
 //! Prepares a container's root for the NVIDIA driver in one pass.
+//!
+//! The crate has two halves that run in different processes. [`fold`] runs in the shim and turns
+//! the NVIDIA hooks of an OCI spec into a plan. The OCI runtime then starts the shim's binary as a
+//! hook, and [`run`] carries the plan out. Only that short-lived process parses image content.
+
+mod criu;
+mod error;
+mod fold;
+mod graphics;
+mod pass;
+mod plan;
+mod root;
+mod warnings;
+
+pub use criu::{Criu, criu_variable};
+pub use error::Error;
+pub use fold::{FoldOptions, Folded, HOOK_NAMES, fold};
+pub use pass::run;
+pub use warnings::take_warnings;
+
+/// The first argument with which the OCI runtime starts the shim's binary as the pass.
+pub const SUBCOMMAND: &str = "prepare-root";

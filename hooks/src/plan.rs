@@ -1,0 +1,141 @@
+//! The pass's input, carried in the hook's arguments.
+//!
+//! This is a stored format: after an upgrade, a running shim starts the new binary. A new field
+//! needs a default, and any other change needs a new version that is read beside this one.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+
+const VERSION: &str = "v1";
+/// Linux refuses a single argument of 128 KiB, and a character takes up to four bytes.
+const CHARACTERS_PER_ARGUMENT: usize = 30_000;
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Plan {
+    pub bundle: PathBuf,
+    pub root: PathBuf,
+    /// Take the image's linker cache at its word where the directory listing agrees with it.
+    pub reuse_cache: bool,
+    /// The pass runs outside the container, before CRIU restores it.
+    pub restoring: bool,
+    pub mounts: Vec<Bind>,
+    /// The host file to show as the driver's parameters.
+    pub params: Option<PathBuf>,
+    pub steps: Vec<Step>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Bind {
+    pub source: PathBuf,
+    pub destination: PathBuf,
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub recursive: bool,
+    /// The `MS_*` restrictions that replace the source's own; zero keeps the source's.
+    #[serde(default)]
+    pub restrictions: u64,
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub private: bool,
+    /// Failure is worth a warning only.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub optional: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Step {
+    /// Pairs of target and link.
+    CreateSymlinks(Vec<(PathBuf, PathBuf)>),
+    EnableCudaCompat(Compat),
+    UpdateLdcache(Vec<PathBuf>),
+    /// The GPUs' minor numbers, where the container's `/dev` is not there to be listed.
+    UpdateApplicationProfile(Option<Vec<u64>>),
+    Chmod {
+        mode: u32,
+        paths: Vec<PathBuf>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Compat {
+    pub host_driver: String,
+    pub host_cuda: String,
+    pub directory: PathBuf,
+}
+
+fn is_false(value: &bool) -> bool {
+    !value
+}
+
+impl Plan {
+    /// The arguments that follow the subcommand: the version, then the plan as JSON in pieces.
+    pub fn to_arguments(&self) -> Result<Vec<String>, Error> {
+        let text = serde_json::to_string(self)?;
+        let mut arguments = vec![VERSION.to_owned()];
+        let mut rest = text.as_str();
+        while let Some((end, _)) = rest.char_indices().nth(CHARACTERS_PER_ARGUMENT) {
+            arguments.push(rest[..end].to_owned());
+            rest = &rest[end..];
+        }
+        arguments.push(rest.to_owned());
+        Ok(arguments)
+    }
+
+    pub fn from_arguments(mut arguments: impl Iterator<Item = String>) -> Result<Self, Error> {
+        match arguments.next().unwrap_or_default() {
+            version if version == VERSION => {
+                Ok(serde_json::from_str(&String::from_iter(arguments))?)
+            }
+            version => Err(Error::PlanVersion(version)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(arguments: &[&str]) -> Result<Plan, Error> {
+        Plan::from_arguments(arguments.iter().map(|&argument| argument.to_owned()))
+    }
+
+    /// Shims that are already running write this text, so it must never be edited to fit the code.
+    #[test]
+    fn version_one_stays_readable() {
+        let text = r#"{"bundle":"/b","root":"/b/rootfs","reuse_cache":true,"restoring":false,
+            "mounts":[{"source":"/s","destination":"/d","recursive":true,"restrictions":7,
+            "private":true,"optional":true}],"params":"/b/p","steps":[
+            {"create-symlinks":[["a","/b"]]},
+            {"enable-cuda-compat":{"host_driver":"550.1","host_cuda":"","directory":"/c"}},
+            {"update-ldcache":["/l"]},{"update-application-profile":null},
+            {"chmod":{"mode":493,"paths":["/dev/dri"]}}]}"#;
+        let plan = read(&["v1", text]).unwrap();
+        let stored: serde_json::Value = serde_json::from_str(text).unwrap();
+        assert_eq!(serde_json::to_value(&plan).unwrap(), stored);
+    }
+
+    #[test]
+    fn a_later_version_is_refused() {
+        assert!(
+            read(&["v2", "{}"])
+                .unwrap_err()
+                .to_string()
+                .contains("\"v2\"")
+        );
+    }
+
+    #[test]
+    fn a_long_plan_is_split_below_the_kernels_limit() {
+        let folders = vec![PathBuf::from("/𝄞𝄞𝄞𝄞𝄞𝄞𝄞𝄞𝄞"); 20_000];
+        let plan = Plan {
+            steps: vec![Step::UpdateLdcache(folders)],
+            ..Plan::default()
+        };
+        let arguments = plan.to_arguments().unwrap();
+        assert!(arguments.iter().all(|argument| argument.len() < 128 << 10));
+        assert_eq!(Plan::from_arguments(arguments.into_iter()).unwrap(), plan);
+    }
+}

@@ -1,0 +1,356 @@
+//! The one way into a container's root.
+//!
+//! Paths are resolved inside the root, so an image's links and `..` cannot lead out of it, and
+//! every action is taken on the descriptor that came back, so a changing tree cannot redirect it.
+
+use std::cell::{Cell, RefCell};
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::UNIX_EPOCH;
+
+use nix::dir::{Dir, Type};
+use nix::errno::Errno;
+use nix::fcntl::{AtFlags, OFlag, open, openat, readlinkat, renameat};
+use nix::libc;
+use nix::sys::stat::{FchmodatFlags, FileStat, Mode, fchmodat, fstat, fstatat, mkdirat};
+use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
+use pathrs::flags::OpenFlags;
+
+/// Look-ups and directory entries that one pass may spend. The largest images need a tenth.
+const MAX_VISITS: usize = 250_000;
+/// Missing directories and dangling links on the way to one new path.
+const MAX_DEPTH: usize = 128;
+/// The kernel gives up on a `..` whenever anything on the host is mounted or renamed meanwhile.
+const MAX_ATTEMPTS: usize = 1000;
+const HANDLE: OFlag = OFlag::O_PATH
+    .union(OFlag::O_NOFOLLOW)
+    .union(OFlag::O_CLOEXEC);
+const NEW_FILE: OFlag = OFlag::O_CREAT.union(OFlag::O_EXCL).union(OFlag::O_CLOEXEC);
+
+pub struct Root {
+    root: pathrs::Root,
+    /// The host's `/proc/self/fd`, through which a checked handle is opened.
+    descriptors: OwnedFd,
+    visits: Cell<usize>,
+    /// Mounts and links come in runs that share a directory.
+    last_directory: RefCell<Option<(PathBuf, Rc<OwnedFd>)>>,
+}
+
+/// Something in the root that is pinned and examined, but not opened.
+pub struct Handle {
+    pub fd: OwnedFd,
+    pub stat: FileStat,
+}
+
+/// Device and inode number.
+pub type Identity = (u64, u64);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    File,
+    Directory,
+}
+
+impl Handle {
+    pub fn new(fd: OwnedFd) -> io::Result<Self> {
+        Ok(Self {
+            stat: fstat(&fd)?,
+            fd,
+        })
+    }
+
+    /// The entry `name` of this directory; a link is not followed.
+    pub fn child(&self, name: &OsStr) -> io::Result<Self> {
+        Self::new(openat(&self.fd, name, HANDLE, Mode::empty())?)
+    }
+
+    pub fn identity(&self) -> Identity {
+        (self.stat.st_dev, self.stat.st_ino)
+    }
+
+    pub fn is(&self, file_type: libc::mode_t) -> bool {
+        self.stat.st_mode & libc::S_IFMT == file_type
+    }
+}
+
+impl Root {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
+        Ok(Self {
+            root: pathrs::Root::from_fd(open(path, flags, Mode::empty())?),
+            descriptors: open("/proc/self/fd", flags, Mode::empty())?,
+            visits: Cell::new(0),
+            last_directory: RefCell::new(None),
+        })
+    }
+
+    /// Counts work that the image asks for. Once the limit is passed, every call fails.
+    pub fn spend(&self, visits: usize) -> io::Result<()> {
+        self.visits.set(self.visits.get() + visits);
+        if self.visits.get() > MAX_VISITS {
+            return Err(io::Error::other(format!(
+                "the image's library directories and linker configuration hold more than \
+                 {MAX_VISITS} entries; list fewer directories in /etc/ld.so.conf"
+            )));
+        }
+        Ok(())
+    }
+
+    fn look_up<T>(&self, find: impl Fn() -> Result<T, pathrs::error::Error>) -> io::Result<T> {
+        self.spend(1)?;
+        for _ in 0..MAX_ATTEMPTS {
+            match find() {
+                Ok(found) => return Ok(found),
+                Err(error) => match error.kind() {
+                    pathrs::error::ErrorKind::OsError(Some(libc::EAGAIN)) => {}
+                    pathrs::error::ErrorKind::OsError(Some(code)) => {
+                        return Err(io::Error::from_raw_os_error(code));
+                    }
+                    _ => return Err(io::Error::other(error)),
+                },
+            }
+        }
+        Err(Errno::EAGAIN.into())
+    }
+
+    fn resolve(&self, path: &Path) -> io::Result<OwnedFd> {
+        Ok(self.look_up(|| self.root.resolve(path))?.into())
+    }
+
+    pub fn find(&self, path: impl AsRef<Path>) -> io::Result<Handle> {
+        Handle::new(self.resolve(path.as_ref())?)
+    }
+
+    pub fn has(&self, path: impl AsRef<Path>) -> bool {
+        self.resolve(path.as_ref()).is_ok()
+    }
+
+    /// The path without links, as the container sees it.
+    pub fn canonical(&self, path: &Path) -> io::Result<PathBuf> {
+        let found = self.resolve(path)?;
+        let on_host = PathBuf::from(readlinkat(&self.descriptors, &*number(&found))?);
+        let root = readlinkat(&self.descriptors, &*number(&self.root))?;
+        Ok(Path::new("/").join(on_host.strip_prefix(root).map_err(io::Error::other)?))
+    }
+
+    /// Opens a regular file. Opening a device or a FIFO could act on the host, or never return.
+    pub fn open_regular(&self, handle: &Handle) -> io::Result<File> {
+        if !handle.is(libc::S_IFREG) {
+            return Err(io::Error::new(
+                ErrorKind::InvalidData,
+                "it is not a regular file",
+            ));
+        }
+        // O_NONBLOCK: another container may hold a lease on a file in a shared volume.
+        let flags = OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
+        Ok(openat(
+            &self.descriptors,
+            &*number(&handle.fd),
+            flags,
+            Mode::empty(),
+        )?
+        .into())
+    }
+
+    pub fn read(&self, path: impl AsRef<Path>, limit: usize) -> io::Result<Vec<u8>> {
+        let handle = self.find(path)?;
+        let size = usize::try_from(handle.stat.st_size)
+            .ok()
+            .filter(|size| *size <= limit);
+        let too_large = || {
+            io::Error::new(
+                ErrorKind::FileTooLarge,
+                format!("it is over {limit} bytes long"),
+            )
+        };
+        let mut content = vec![0; size.ok_or_else(too_large)?];
+        self.open_regular(&handle)?.read_exact(&mut content)?;
+        Ok(content)
+    }
+
+    /// Opens a directory for [`Root::list`].
+    pub fn open_directory(&self, path: &Path) -> io::Result<Handle> {
+        let flags = OpenFlags::O_RDONLY | OpenFlags::O_DIRECTORY;
+        Handle::new(self.look_up(|| self.root.open_subpath(path, flags))?.into())
+    }
+
+    /// The entries of a directory whose names are wanted, in no order.
+    pub fn list(
+        &self,
+        directory: &Handle,
+        wanted: impl Fn(&[u8]) -> bool,
+    ) -> io::Result<Vec<(OsString, Type)>> {
+        let mut entries = Vec::new();
+        for entry in Dir::from_fd(directory.fd.try_clone()?)? {
+            self.spend(1)?;
+            let entry = entry?;
+            let name = OsStr::from_bytes(entry.file_name().to_bytes());
+            if name != "." && name != ".." && wanted(name.as_bytes()) {
+                let file_type = entry.file_type().or_else(|| type_by_stat(directory, name));
+                entries.extend(file_type.map(|file_type| (name.to_owned(), file_type)));
+            }
+        }
+        Ok(entries)
+    }
+
+    /// Returns what is at `path` and whether it is new. Like runc, this makes missing parents
+    /// and the targets of dangling links.
+    pub fn find_or_make(&self, path: &Path, kind: Kind) -> io::Result<(OwnedFd, bool)> {
+        self.make(path, kind, 0)
+    }
+
+    fn make(&self, path: &Path, kind: Kind, depth: usize) -> io::Result<(OwnedFd, bool)> {
+        if depth > MAX_DEPTH {
+            return Err(Errno::ELOOP.into());
+        }
+        let (Some(parent_path), Some(name)) = (path.parent(), path.file_name()) else {
+            return Ok((self.resolve(path)?, false));
+        };
+        let parent = self.directory(parent_path, depth + 1)?;
+        let made = match kind {
+            Kind::File => openat(&parent, name, NEW_FILE, Mode::from_bits_truncate(0o644)),
+            Kind::Directory => mkdirat(&parent, name, Mode::from_bits_truncate(0o755))
+                .and_then(|()| openat(&parent, name, HANDLE | OFlag::O_DIRECTORY, Mode::empty())),
+        };
+        match made {
+            Err(Errno::EEXIST) => match self.resolve(path) {
+                Err(error) if error.kind() == ErrorKind::NotFound => self.make(
+                    &parent_path.join(readlinkat(&parent, name)?),
+                    kind,
+                    depth + 1,
+                ),
+                found => Ok((found?, false)),
+            },
+            made => Ok((made?, true)),
+        }
+    }
+
+    fn directory(&self, path: &Path, depth: usize) -> io::Result<Rc<OwnedFd>> {
+        let path = if path.as_os_str().is_empty() {
+            Path::new("/")
+        } else {
+            path
+        };
+        if let Some((last_path, last)) = &*self.last_directory.borrow()
+            && last_path.as_os_str() == path.as_os_str()
+        {
+            return Ok(Rc::clone(last));
+        }
+        let directory = Rc::new(match self.resolve(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                self.make(path, Kind::Directory, depth)?.0
+            }
+            found => found?,
+        });
+        self.last_directory
+            .replace(Some((path.to_owned(), Rc::clone(&directory))));
+        Ok(directory)
+    }
+
+    /// To be called when a path may have come to mean another directory.
+    pub fn forget_directories(&self) {
+        self.last_directory.take();
+    }
+
+    /// Writes a new file. Whatever was there is replaced, never written through.
+    pub fn write(&self, path: impl AsRef<Path>, content: &[u8], mode: u32) -> io::Result<()> {
+        let (parent, name) = self.place(path.as_ref())?;
+        self.replace(&parent, name, |temporary| {
+            let flags = NEW_FILE | OFlag::O_WRONLY;
+            File::from(openat(
+                &parent,
+                temporary,
+                flags,
+                Mode::from_bits_truncate(mode),
+            )?)
+            .write_all(content)
+        })
+    }
+
+    /// Makes `link` a link to `target`, in place of any file or other link.
+    pub fn symlink(&self, target: &Path, link: &Path) -> io::Result<()> {
+        let (parent, name) = self.place(link)?;
+        match symlinkat(target, &parent, name) {
+            Err(Errno::EEXIST)
+                if readlinkat(&parent, name).is_ok_and(|old| old == target.as_os_str()) =>
+            {
+                Ok(())
+            }
+            Err(Errno::EEXIST) => {
+                self.forget_directories();
+                self.replace(&parent, name, |temporary| {
+                    Ok(symlinkat(target, &parent, temporary)?)
+                })
+            }
+            made => Ok(made?),
+        }
+    }
+
+    pub fn remove(&self, path: &Path) -> io::Result<()> {
+        let (parent, name) = self.place(path)?;
+        Ok(unlinkat(&parent, name, UnlinkatFlags::NoRemoveDir)?)
+    }
+
+    pub fn chmod(&self, handle: &Handle, mode: u32) -> io::Result<()> {
+        let mode = Mode::from_bits_truncate(mode);
+        Ok(fchmodat(
+            &self.descriptors,
+            &*number(&handle.fd),
+            mode,
+            FchmodatFlags::FollowSymlink,
+        )?)
+    }
+
+    fn place<'a>(&self, path: &'a Path) -> io::Result<(Rc<OwnedFd>, &'a OsStr)> {
+        let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::EISDIR)?;
+        Ok((self.directory(parent, 0)?, name))
+    }
+
+    fn replace(
+        &self,
+        parent: &OwnedFd,
+        name: &OsStr,
+        create: impl Fn(&str) -> io::Result<()>,
+    ) -> io::Result<()> {
+        // Containers that share a volume may be here at once, and with the same process id.
+        let temporary = format!(
+            ".cdi-shim-{}",
+            UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos()
+        );
+        create(&temporary)
+            .and_then(|()| Ok(renameat(parent, &*temporary, parent, name)?))
+            .inspect_err(|_| _ = unlinkat(parent, &*temporary, UnlinkatFlags::NoRemoveDir))
+    }
+}
+
+fn number(fd: &impl AsFd) -> String {
+    fd.as_fd().as_raw_fd().to_string()
+}
+
+/// For file systems whose listings carry no types.
+fn type_by_stat(directory: &Handle, name: &OsStr) -> Option<Type> {
+    match fstatat(&directory.fd, name, AtFlags::AT_SYMLINK_NOFOLLOW)
+        .ok()?
+        .st_mode
+        & libc::S_IFMT
+    {
+        libc::S_IFREG => Some(Type::File),
+        libc::S_IFLNK => Some(Type::Symlink),
+        libc::S_IFDIR => Some(Type::Directory),
+        libc::S_IFCHR => Some(Type::CharacterDevice),
+        _ => None,
+    }
+}
+
+/// Whether an error says only that the image has no such thing.
+pub fn is_absent(error: &io::Error) -> bool {
+    matches!(
+        error.raw_os_error(),
+        Some(libc::ENOENT | libc::ENOTDIR | libc::ELOOP | libc::ENAMETOOLONG)
+    )
+}

@@ -1,0 +1,107 @@
+//! The way back from the pass to the shim's log. runc discards a successful hook's output.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+
+use crate::Error;
+
+/// One warning a line, in the bundle.
+const FILE: &str = "hook-warnings";
+const MAX_WARNINGS: usize = 32;
+const MAX_CHARACTERS: usize = 500;
+const MAX_FILE_SIZE: u64 = 64 << 10;
+
+#[derive(Debug, Default)]
+pub struct Warnings {
+    lines: Vec<String>,
+    left_out: usize,
+}
+
+impl Warnings {
+    pub fn add(&mut self, warning: impl AsRef<str>) {
+        if self.lines.len() == MAX_WARNINGS {
+            self.left_out += 1;
+            return;
+        }
+        // The text may quote the image, which must not be able to forge a line of the log.
+        let printable = |character: char| {
+            if character.is_control() {
+                ' '
+            } else {
+                character
+            }
+        };
+        self.lines.push(
+            warning
+                .as_ref()
+                .chars()
+                .take(MAX_CHARACTERS)
+                .map(printable)
+                .collect(),
+        );
+    }
+
+    pub fn save(mut self, bundle: &Path) -> io::Result<()> {
+        if self.lines.is_empty() {
+            return Ok(());
+        }
+        if self.left_out > 0 {
+            self.lines
+                .push(format!("{} more warnings are left out", self.left_out));
+        }
+        let mut file = File::options()
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .open(bundle.join(FILE))?;
+        file.write_all((self.lines.join("\n") + "\n").as_bytes())
+    }
+}
+
+/// Makes the file ahead of time, because a user namespace's root cannot create one in the bundle.
+/// The bundle's own mode keeps everyone else away from it.
+pub fn open_to_user_namespace(bundle: &Path) -> Result<(), Error> {
+    let path = bundle.join(FILE);
+    File::create(&path)
+        .and_then(|file| file.set_permissions(Permissions::from_mode(0o622)))
+        .map_err(Error::io("create", &path))
+}
+
+/// Returns what the pass had to say about the container of this bundle, once.
+pub fn take_warnings(bundle: &Path) -> Vec<String> {
+    let path = bundle.join(FILE);
+    let mut text = Vec::new();
+    let read = File::open(&path).and_then(|file| file.take(MAX_FILE_SIZE).read_to_end(&mut text));
+    match read.and_then(|_| fs::remove_file(&path)) {
+        Ok(()) => String::from_utf8_lossy(&text)
+            .lines()
+            .map(str::to_owned)
+            .collect(),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        Err(error) => vec![format!(
+            "cannot take the hook pass's warnings from {path:?}: {error}"
+        )],
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn warnings_are_bounded_single_lines_and_taken_once() {
+        let bundle = tempfile::tempdir().unwrap();
+        let mut warnings = Warnings::default();
+        for _ in 0..100 {
+            warnings.add("forged\nline".repeat(1000));
+        }
+        warnings.save(bundle.path()).unwrap();
+        let taken = take_warnings(bundle.path());
+        assert_eq!(taken.len(), MAX_WARNINGS + 1);
+        assert!(taken.iter().all(|line| line.len() <= MAX_CHARACTERS));
+        assert_eq!(taken[MAX_WARNINGS], "68 more warnings are left out");
+        assert!(take_warnings(bundle.path()).is_empty());
+    }
+}
