@@ -1,0 +1,86 @@
+use std::fmt::{self, Display};
+use std::path::{Path, PathBuf};
+
+/// Why a container cannot have its devices. `Display` gives the whole message for its owner.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("cannot {action} {}: {cause}", path.display())]
+    File {
+        action: &'static str,
+        path: PathBuf,
+        cause: String,
+    },
+    #[error("bad settings in {}: {cause}", path.display())]
+    Settings { path: PathBuf, cause: String },
+    #[error("cannot edit the container's config.json: {0}")]
+    Config(String),
+    /// The request is malformed, or the settings rule it out.
+    #[error("{0}")]
+    Request(String),
+    /// No spec defines a requested device, or two disagree about it.
+    #[error("{0}")]
+    Unresolved(String),
+    #[error(
+        "CDI spec {} no longer matches this host: {entry} needs {cause}; \
+         write the spec again ({fix}) or restore that path",
+        spec.display()
+    )]
+    Stale {
+        spec: PathBuf,
+        entry: String,
+        cause: String,
+        fix: &'static str,
+    },
+    /// The allocation guard said no.
+    #[error("{0}")]
+    Refused(String),
+    #[error("nvidia-ctk could not write a CDI spec: {0}")]
+    Generate(String),
+    #[error("{failure}; then {generation}")]
+    NotRepaired {
+        failure: Box<Error>,
+        generation: Box<Error>,
+    },
+    #[error("found none of the low-level runtimes {0:?}; install runc or set `runtimes`")]
+    NoRuntime(Vec<String>),
+}
+
+impl Error {
+    pub(crate) fn file(action: &'static str, path: &Path, cause: impl Display) -> Self {
+        Self::File {
+            action,
+            path: path.to_owned(),
+            cause: cause.to_string(),
+        }
+    }
+}
+
+/// Quotes text from a container or a file, cut short so that it cannot swamp a message.
+pub(crate) fn quoted(text: &str) -> String {
+    match text.char_indices().nth(120) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}
+
+/// Joins the first `limit` items with commas, and counts the rest.
+pub(crate) fn listed(items: impl IntoIterator<Item = impl Display>, limit: usize) -> String {
+    use fmt::Write;
+    let mut items = items.into_iter();
+    let mut text = String::new();
+    for (index, item) in items.by_ref().take(limit).enumerate() {
+        let separator = if index == 0 { "" } else { ", " };
+        let _ = write!(text, "{separator}{item}");
+    }
+    match items.count() {
+        0 => text,
+        rest => format!("{text} and {rest} more"),
+    }
+}
+
+/// The one-based line on which a byte offset falls.
+pub(crate) fn line_at(text: &str, offset: usize) -> usize {
+    let before = text.bytes().take(offset);
+    before.filter(|&byte| byte == b'\n').count() + 1
+}

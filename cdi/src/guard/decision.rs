@@ -1,0 +1,63 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// What the allocation guard made of a request.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", tag = "verdict", content = "reason")]
+pub enum Decision {
+    /// The guard does not apply: it is off or not armed, or this is no Kubernetes container.
+    Unguarded(String),
+    Exempt(String),
+    /// Everything that was asked for is allocated.
+    Allowed,
+    /// `all` was taken to mean the allocation, or a switch such as `NVIDIA_MOFED` was ignored.
+    Narrowed(String),
+    /// The container asked for `all` with no allocation, and starts without devices.
+    Withheld(String),
+    /// The create fails. Only [`verdict`](crate::verdict) gives this; a plan gives an error.
+    Refused(String),
+    /// The request was honoured, though enforcement would have changed or refused it.
+    Audited(String),
+}
+
+impl Decision {
+    /// Whether the container gets less than the toolkit would give it.
+    pub fn restricts(&self) -> bool {
+        matches!(
+            self,
+            Self::Narrowed(_) | Self::Withheld(_) | Self::Refused(_)
+        )
+    }
+
+    /// One word for the outcome.
+    pub fn label(&self) -> &'static str {
+        match self {
+            Self::Unguarded(_) => "unguarded",
+            Self::Exempt(_) => "exempt",
+            Self::Allowed => "allowed",
+            Self::Narrowed(_) => "narrowed",
+            Self::Withheld(_) => "withheld",
+            Self::Refused(_) => "refused",
+            Self::Audited(_) => "audited",
+        }
+    }
+
+    pub fn reason(&self) -> &str {
+        match self {
+            Self::Allowed => "the request is within the container's allocation",
+            Self::Unguarded(reason)
+            | Self::Exempt(reason)
+            | Self::Narrowed(reason)
+            | Self::Withheld(reason)
+            | Self::Refused(reason)
+            | Self::Audited(reason) => reason,
+        }
+    }
+}
+
+impl fmt::Display for Decision {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}: {}", self.label(), self.reason())
+    }
+}

@@ -1,0 +1,229 @@
+//! The node's settings: defaults, then the toolkit's file, then our own.
+
+mod own;
+mod toolkit;
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{line_at, quoted};
+use crate::name::{self, NVIDIA_GPU_KIND};
+use crate::{Error, files};
+
+/// docs/settings.md describes each setting.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Settings {
+    /// The one switch for every speed shortcut.
+    pub shortcuts: bool,
+    /// NVIDIA hooks to leave out, by subcommand.
+    pub disabled_hooks: Vec<String>,
+    pub mode: Mode,
+    pub default_kind: String,
+    /// The kinds that a container may ask for. `None` allows any.
+    pub allowed_kinds: Option<Vec<String>>,
+    /// Lowest priority first.
+    pub spec_dirs: Vec<PathBuf>,
+    pub annotation_prefixes: Vec<String>,
+    pub accept_env_when_unprivileged: bool,
+    pub accept_volume_mounts: bool,
+    /// Variables that stand in for `NVIDIA_VISIBLE_DEVICES`.
+    pub swarm_variables: Vec<String>,
+    pub ignore_imex_requests: bool,
+    /// Whether NVIDIA specs may add the groups that own their device nodes.
+    pub device_groups: bool,
+    pub runtimes: Vec<String>,
+    pub nvidia_ctk: String,
+    pub generator_features: Vec<String>,
+    /// Where the driver is installed, if not at `/`.
+    pub driver_root: Option<PathBuf>,
+    pub guard: GuardSettings,
+    /// Why a file could not be used, when [`Settings::load_or_default`] met one.
+    pub load_error: Option<Error>,
+}
+
+/// The toolkit's `mode`, which says whether spec files are the node's source of truth.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    /// As `Cdi` for a request of qualified names, and otherwise as `JitCdi`.
+    #[default]
+    Auto,
+    /// Someone else keeps the spec files right.
+    Cdi,
+    /// The driver is the truth, and the spec is written again when it falls behind.
+    #[serde(alias = "legacy", alias = "csv")]
+    JitCdi,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct GuardSettings {
+    pub mode: GuardMode,
+    pub exempt_namespaces: Vec<String>,
+    /// The kubelet's record of device allocations.
+    pub checkpoint: PathBuf,
+    /// The file whose existence keeps the guard armed.
+    pub armed_marker: PathBuf,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum GuardMode {
+    /// Enforce once the node has had a GPU device plugin.
+    #[default]
+    Auto,
+    Enforce,
+    Audit,
+    Off,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            shortcuts: true,
+            disabled_hooks: Vec::new(),
+            mode: Mode::Auto,
+            default_kind: NVIDIA_GPU_KIND.into(),
+            allowed_kinds: None,
+            spec_dirs: vec!["/etc/cdi".into(), "/var/run/cdi".into()],
+            annotation_prefixes: vec!["cdi.k8s.io/".into()],
+            accept_env_when_unprivileged: true,
+            accept_volume_mounts: false,
+            swarm_variables: Vec::new(),
+            ignore_imex_requests: false,
+            device_groups: true,
+            runtimes: vec!["runc".into(), "crun".into()],
+            nvidia_ctk: "nvidia-ctk".into(),
+            generator_features: Vec::new(),
+            driver_root: None,
+            guard: GuardSettings::default(),
+            load_error: None,
+        }
+    }
+}
+
+impl Default for GuardSettings {
+    fn default() -> Self {
+        let exempt = [
+            "kube-system",
+            "nvidia-device-plugin",
+            "gpu-feature-discovery",
+            "gpu-operator",
+            "mokka",
+        ];
+        Self {
+            mode: GuardMode::Auto,
+            exempt_namespaces: exempt.map(String::from).into(),
+            checkpoint: "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint".into(),
+            armed_marker: "/var/lib/cdi-shim/guard-armed".into(),
+        }
+    }
+}
+
+impl Settings {
+    /// Our own, optional file.
+    pub const PATH: &str = "/etc/cdi-shim/config.toml";
+
+    pub fn load() -> Result<Self, Error> {
+        Self::load_or_default().checked()
+    }
+
+    /// Passes over a broken file, so that containers without a request still start. Planning for
+    /// any other container gives the error.
+    pub fn load_or_default() -> Self {
+        Self::load_from(&Self::toolkit_path(), Path::new(Self::PATH))
+    }
+
+    /// As [`Settings::load_or_default`], from these two files.
+    pub fn load_from(toolkit_path: &Path, own_path: &Path) -> Self {
+        let mut settings = Self::default();
+        let toolkit = read::<toolkit::File>(toolkit_path);
+        let own = read::<own::File>(own_path);
+        settings.load_error = own.as_ref().err().or(toolkit.as_ref().err()).cloned();
+        if let Ok(Some(file)) = toolkit {
+            file.apply(&mut settings);
+        }
+        if let Ok(Some(file)) = own {
+            file.apply(&mut settings);
+        }
+        settings
+    }
+
+    /// Fails if a file was passed over.
+    pub fn checked(self) -> Result<Self, Error> {
+        self.load_error.clone().map_or(Ok(self), Err)
+    }
+
+    /// The file that NVIDIA's wrapper would read in this environment.
+    pub fn toolkit_path() -> PathBuf {
+        let path_in = |name| env::var_os(name).filter(|value| !value.is_empty());
+        path_in("NVIDIA_CTK_CONFIG_FILE_PATH").map_or_else(
+            || {
+                let folder = path_in("XDG_CONFIG_HOME").unwrap_or_else(|| "/etc".into());
+                Path::new(&folder).join("nvidia-container-runtime/config.toml")
+            },
+            PathBuf::from,
+        )
+    }
+
+    /// The runtime that NVIDIA's wrapper would have run.
+    pub fn low_level_runtime(&self) -> Result<PathBuf, Error> {
+        self.runtimes
+            .iter()
+            .find_map(|name| files::find_program(name))
+            .ok_or_else(|| Error::NoRuntime(self.runtimes.clone()))
+    }
+
+    /// The node's `nvidia-ctk`, if it has one.
+    pub fn find_nvidia_ctk(&self) -> Option<PathBuf> {
+        files::find_program(&self.nvidia_ctk)
+    }
+}
+
+fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Error> {
+    let bad = |cause| Error::Settings {
+        path: path.to_owned(),
+        cause,
+    };
+    let Some(bytes) = files::read_if_present(path).map_err(|error| bad(error.to_string()))? else {
+        return Ok(None);
+    };
+    let text = files::text(&bytes);
+    toml::from_str(&text).map(Some).map_err(|error| {
+        let line = line_at(&text, error.span().map_or(0, |span| span.start));
+        let content = text.lines().nth(line - 1).unwrap_or_default().trim();
+        bad(format!(
+            "line {line}, {}: {}",
+            quoted(content),
+            error.message()
+        ))
+    })
+}
+
+/// Overrides a setting if the file gives it.
+fn set<T>(setting: &mut T, given: Option<impl Into<T>>) {
+    if let Some(value) = given {
+        *setting = value.into();
+    }
+}
+
+/// Splits `swarm-resource`.
+fn variable_names(list: String) -> Vec<String> {
+    crate::request::split_list(&list).map(Into::into).collect()
+}
+
+/// A kind that is known to be well formed.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct Kind(String);
+
+impl TryFrom<String> for Kind {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let valid = name::is_kind(&text).then_some(Self(text));
+        valid.ok_or("a kind has the form vendor.com/class")
+    }
+}

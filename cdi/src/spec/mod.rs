@@ -1,0 +1,173 @@
+//! The CDI specification's schema, through version 1.1.0.
+
+mod any_case;
+mod validate;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use any_case::AnyCase;
+
+/// Declares structs that read as the reference implementation's do: field names in any letter
+/// case, null for an absent field, and no unknown or repeated field. Each is checked as soon as it
+/// is read, so that the parser can say on which line it is wrong.
+macro_rules! schema {
+    ($(
+        $(#[$doc:meta])*
+        struct $name:ident { $($(#[$attribute:meta])* $field:ident: $type:ty,)* }
+    )*) => {$(
+        $(#[$doc])*
+        #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        #[serde(remote = "Self", rename_all = "camelCase", deny_unknown_fields)]
+        pub struct $name {$(
+            $(#[$attribute])*
+            #[serde(default, deserialize_with = "or_default", skip_serializing_if = "is_default")]
+            pub $field: $type,
+        )*}
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                let value = Self::deserialize(AnyCase(deserializer))?;
+                value.validate().map_err(serde::de::Error::custom)?;
+                Ok(value)
+            }
+        }
+
+        impl Serialize for $name {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                Self::serialize(self, serializer)
+            }
+        }
+    )*};
+}
+
+schema! {
+    /// One spec file: the devices of one kind, and the edits that all of them need.
+    struct Spec {
+        cdi_version: String,
+        kind: String,
+        annotations: BTreeMap<String, String>,
+        devices: Vec<Device>,
+        container_edits: ContainerEdits,
+    }
+
+    struct Device {
+        name: String,
+        annotations: BTreeMap<String, String>,
+        container_edits: ContainerEdits,
+    }
+
+    struct ContainerEdits {
+        env: Vec<String>,
+        device_nodes: Vec<DeviceNode>,
+        net_devices: Vec<NetDevice>,
+        hooks: Vec<Hook>,
+        mounts: Vec<Mount>,
+        intel_rdt: Option<Box<IntelRdt>>,
+        additional_gids: Vec<u32>,
+    }
+
+    struct DeviceNode {
+        path: String,
+        host_path: String,
+        #[serde(rename = "type")]
+        node_type: String,
+        major: i64,
+        minor: i64,
+        file_mode: Option<u32>,
+        permissions: String,
+        uid: Option<u32>,
+        gid: Option<u32>,
+    }
+
+    struct Mount {
+        host_path: String,
+        container_path: String,
+        options: Vec<String>,
+        #[serde(rename = "type")]
+        mount_type: String,
+    }
+
+    struct Hook {
+        hook_name: String,
+        path: String,
+        args: Vec<String>,
+        env: Vec<String>,
+        timeout: Option<i64>,
+    }
+
+    struct IntelRdt {
+        #[serde(rename = "closID")]
+        clos_id: String,
+        l3_cache_schema: String,
+        mem_bw_schema: String,
+        schemata: Vec<String>,
+        enable_monitoring: bool,
+    }
+
+    struct NetDevice {
+        host_interface_name: String,
+        name: String,
+    }
+}
+
+impl Spec {
+    /// Reads and validates a spec in YAML or JSON. The error gives the line and the cause.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        if !text.trim_start().starts_with('{') {
+            return Self::parse_yaml(text);
+        }
+        // The reference implementation reads JSON as YAML too, comments and all. serde_json is
+        // many times faster where it applies.
+        serde_json::from_str(text)
+            .or_else(|error| Self::parse_yaml(text).map_err(|_| error.to_string()))
+    }
+
+    fn parse_yaml(text: &str) -> Result<Self, String> {
+        let options = serde_saphyr::options! {
+            legacy_octal_numbers: true,
+            emit_comments: false,
+            with_snippet: false,
+            // One anchor for the options of every mount is ordinary. Expansion has its own limit.
+            budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
+        };
+        match serde_saphyr::iter_from_str_with_options(text, options).next() {
+            Some(first_document) => first_document.map_err(|error| error.to_string()),
+            None => Err("the file is empty".to_owned()),
+        }
+    }
+}
+
+impl DeviceNode {
+    /// Where the node is on the host.
+    pub fn source(&self) -> &str {
+        if self.host_path.is_empty() {
+            &self.path
+        } else {
+            &self.host_path
+        }
+    }
+}
+
+impl Mount {
+    pub fn is_bind(&self) -> bool {
+        is_bind(&self.mount_type, self.options.iter().map(String::as_str))
+    }
+}
+
+pub(crate) fn is_bind<'a>(mount_type: &str, mut options: impl Iterator<Item = &'a str>) -> bool {
+    mount_type == "bind" || options.any(|option| matches!(option, "bind" | "rbind"))
+}
+
+fn or_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de> + Default,
+{
+    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
