@@ -1,18 +1,100 @@
-//! The figures that have a limit in place of a rival.
+//! The rows that have a limit in place of a rival.
 
 use anyhow::Result;
 
 use crate::options::Options;
-use crate::report::Limit;
+use crate::resolution::{self, Input};
 use crate::rig::Rig;
 use crate::rows::{Setup, Side};
-use crate::work::{IDLE_TIME, wake_ups};
+use crate::work::wake_ups;
 
-pub const NAMES: [&str; 1] = ["idle"];
+pub struct LimitRow {
+    pub name: &'static str,
+    pub title: &'static str,
+    pub unit: &'static str,
+    pub at_most: f64,
+    pub measure: fn(&Options) -> Result<Vec<f64>>,
+}
 
-pub fn idle(options: &Options) -> Result<Limit> {
-    let rig = Rig::start(Setup::Mokka, 1, options)?;
-    let count = wake_ups(rig.take_turn(Side::Ours))?;
-    let work = format!("An idle shim, over {} s", IDLE_TIME.as_secs());
-    Ok(Limit::new("idle", &work, "wake-ups", vec![count], 0.0))
+pub const LIMITS: [LimitRow; 6] = [
+    LimitRow {
+        name: "idle",
+        title: "An idle shim, over 12 s",
+        unit: "wake-ups",
+        at_most: 0.0,
+        measure: |options| {
+            Ok(vec![wake_ups(
+                Rig::start(Setup::Mokka, 1, options)?.take_turn(Side::Ours),
+            )?])
+        },
+    },
+    LimitRow {
+        name: "resolve",
+        title: "Resolve and edit; Mokka's spec",
+        unit: "ms",
+        at_most: 0.5,
+        measure: |options| plain(Setup::Mokka, options),
+    },
+    LimitRow {
+        name: "resolve-generated",
+        title: "Resolve and edit; generated spec",
+        unit: "ms",
+        at_most: 2.0,
+        measure: |options| plain(Setup::Generated, options),
+    },
+    LimitRow {
+        name: "resolve-specs",
+        title: "Added by 100 unrelated spec files",
+        unit: "ms",
+        at_most: 2.0,
+        measure: |options| {
+            compare(
+                [Input::OtherSpecs(100), Input::Plain],
+                options,
+                |with, plain| with - plain,
+            )
+        },
+    },
+    LimitRow {
+        name: "resolve-pods",
+        title: "Added by a checkpoint of 250 pods",
+        unit: "ms",
+        at_most: 2.0,
+        measure: |options| {
+            compare([Input::Pods(250), Input::Plain], options, |with, plain| {
+                with - plain
+            })
+        },
+    },
+    LimitRow {
+        name: "resolve-devices",
+        title: "A spec of 2,048 devices over one of 64",
+        unit: "times",
+        at_most: 2048.0 / 64.0,
+        measure: |options| {
+            compare(
+                [Input::Devices(2048), Input::Devices(64)],
+                options,
+                |large, small| large / small,
+            )
+        },
+    },
+];
+
+fn plain(setup: Setup, options: &Options) -> Result<Vec<f64>> {
+    resolution::measure(setup, [Input::Plain], options).map(|[times]| times)
+}
+
+/// Combines the two inputs' times, round by round.
+fn compare(
+    inputs: [Input; 2],
+    options: &Options,
+    combine: fn(f64, f64) -> f64,
+) -> Result<Vec<f64>> {
+    let [first, second] = resolution::measure(Setup::Mokka, inputs, options)?;
+    Ok(first
+        .into_iter()
+        .zip(second)
+        .map(|(first, second)| combine(first, second))
+        .collect())
 }

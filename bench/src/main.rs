@@ -4,6 +4,7 @@ mod limits;
 mod machine;
 mod options;
 mod report;
+mod resolution;
 mod rig;
 mod rounds;
 mod rows;
@@ -19,8 +20,9 @@ use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use testnode::settings;
 
+use crate::limits::LIMITS;
 use crate::options::Options;
-use crate::report::{Comparison, Report};
+use crate::report::{Comparison, Limit, Report};
 use crate::rows::{ROWS, Row, Side};
 
 fn chosen_rows(options: &Options) -> Result<Vec<Row>> {
@@ -61,6 +63,7 @@ fn main() -> Result<()> {
     fs::create_dir_all(&options.out).with_context(|| format!("create {:?}", options.out))?;
     let machine = machine::describe(&options)?;
     let rows = chosen_rows(&options)?;
+    let limit_rows = Vec::from_iter(LIMITS.iter().filter(|row| options.wants(row.name)));
 
     let mut scenarios = BTreeMap::new();
     for row in &rows {
@@ -69,7 +72,7 @@ fn main() -> Result<()> {
     }
     let mut steps = Steps {
         done: 0,
-        total: scenarios.len() + usize::from(options.wants("idle")),
+        total: scenarios.len() + limit_rows.len(),
     };
     let mut samples = BTreeMap::new();
     for ((work, setup), sides) in scenarios {
@@ -88,8 +91,11 @@ fn main() -> Result<()> {
         .collect();
 
     let mut limits = Vec::new();
-    if options.wants("idle") {
-        limits.push(steps.run("Idle", || limits::idle(&options))?);
+    for row in limit_rows {
+        limits.push(Limit::new(
+            row,
+            steps.run(row.title, || (row.measure)(&options))?,
+        ));
     }
     Report {
         machine,

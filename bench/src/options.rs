@@ -6,7 +6,7 @@ use clap::Parser;
 use clap::builder::PossibleValuesParser;
 use clap::value_parser;
 
-use crate::limits;
+use crate::limits::LIMITS;
 use crate::rows::{ROWS, Side};
 
 /// Times cdi-shim beside the stock shim and NVIDIA's toolkit, on private nodes. Needs root.
@@ -46,7 +46,11 @@ pub struct Options {
 }
 
 fn row_names() -> PossibleValuesParser {
-    PossibleValuesParser::new(ROWS.iter().map(|row| row.name).chain(limits::NAMES))
+    PossibleValuesParser::new(
+        ROWS.iter()
+            .map(|row| row.name)
+            .chain(LIMITS.iter().map(|row| row.name)),
+    )
 }
 
 impl Options {

@@ -9,6 +9,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde::{Serialize, Serializer};
 
+use crate::limits::LimitRow;
 use crate::rows::{Row, Side, Target};
 use crate::stats::{Ratio, median, percentile};
 use crate::work::Samples;
@@ -106,7 +107,7 @@ impl Comparison {
 #[derive(Serialize)]
 pub struct Limit {
     row: &'static str,
-    work: String,
+    work: &'static str,
     unit: &'static str,
     ours: Spread,
     at_most: f64,
@@ -114,25 +115,19 @@ pub struct Limit {
 }
 
 impl Limit {
-    pub fn new(
-        row: &'static str,
-        work: &str,
-        unit: &'static str,
-        samples: Vec<f64>,
-        at_most: f64,
-    ) -> Self {
+    pub fn new(row: &LimitRow, samples: Vec<f64>) -> Self {
         let ours = Spread::new(samples, false);
-        let verdict = if ours.p50 <= at_most {
+        let verdict = if ours.p50 <= row.at_most {
             Verdict::Reached
         } else {
             Verdict::Short
         };
         Self {
-            row,
-            work: work.into(),
-            unit,
+            row: row.name,
+            work: row.title,
+            unit: row.unit,
             ours,
-            at_most,
+            at_most: row.at_most,
             verdict,
         }
     }

@@ -23,7 +23,7 @@ pub const END_MARK: &str = "end\n";
 pub struct Rig {
     pub node: Node,
     setup: Setup,
-    driver: Driver,
+    pub driver: Driver,
     image: Image,
     rest: Duration,
 }
@@ -95,7 +95,7 @@ impl Rig {
             let error =
                 error.context("the guard is not armed: a pod got a GPU with no allocation")?;
             ensure!(
-                error.message().contains("allocat"),
+                error.message().contains("guard.mode"),
                 "cdi-shim starts no container: {error}"
             );
         }
@@ -234,7 +234,7 @@ impl<'a> Slot<'a> {
 }
 
 /// What CRI tells a shim about the container of an allocated pod.
-pub fn pod_annotations(number: u32) -> [(String, String); 4] {
+fn pod_annotations(number: u32) -> [(String, String); 4] {
     [
         ("container-type", "container".into()),
         ("container-name", CONTAINER.into()),

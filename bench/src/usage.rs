@@ -17,7 +17,7 @@ fn shims(node: &Node) -> Result<impl Iterator<Item = String>> {
 }
 
 /// The number after a name in a `status` file.
-pub fn field(status: &str, name: &str) -> Result<f64> {
+fn field(status: &str, name: &str) -> Result<f64> {
     let value = status
         .lines()
         .find_map(|line| line.strip_prefix(name)?.split_whitespace().next());

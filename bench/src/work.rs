@@ -5,7 +5,7 @@ mod task;
 
 use anyhow::{Context, Result};
 
-pub use self::task::{IDLE_TIME, wake_ups};
+pub use self::task::wake_ups;
 use crate::options::Options;
 use crate::rig::{Rig, Slot};
 use crate::rounds::interleave;

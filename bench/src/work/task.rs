@@ -12,7 +12,8 @@ use crate::rounds::milliseconds;
 use crate::rows::Metric;
 use crate::usage::{self, Switches};
 
-pub const IDLE_TIME: Duration = Duration::from_secs(12);
+/// Longer than the 10 s for which thread pools commonly keep a spare thread.
+const IDLE_TIME: Duration = Duration::from_secs(12);
 const BLOCK: usize = 64 << 10;
 /// 2 GiB: enough for the kernel's count of CPU time, which moves in steps of 10 ms.
 const BLOCKS: usize = 32 << 10;
