@@ -21,3 +21,9 @@ pub use warnings::take_warnings;
 
 /// The first argument with which the OCI runtime starts the shim's binary as the pass.
 pub const SUBCOMMAND: &str = "prepare-root";
+
+/// How many seeds a property test tries: `usual`, times `CDI_SHIM_FUZZ`.
+#[cfg(test)]
+fn rounds(usual: u64) -> u64 {
+    usual * std::env::var("CDI_SHIM_FUZZ").map_or(1, |factor| factor.parse().expect("a number"))
+}

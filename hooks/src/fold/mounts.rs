@@ -86,12 +86,13 @@ fn plain_bind(mount: &Value) -> Option<Bind> {
             "noexec" => bind.restrictions |= MS_NOEXEC,
             "rprivate" => bind.private = true,
             "private" if !bind.recursive => bind.private = true,
-            // Runtimes disagree on whether "rw" lifts the source's restrictions.
-            "rw" if !has("ro") && is_unrestricted(&bind.source) => {}
+            "rw" if !has("ro") => {}
             _ => return None,
         }
     }
-    Some(bind)
+    // Runtimes disagree on whether a lone "rw" lifts the source's restrictions.
+    let ambiguous = has("rw") && bind.restrictions == 0 && !is_unrestricted(&bind.source);
+    (!ambiguous).then_some(bind)
 }
 
 fn is_unrestricted(source: &Path) -> bool {

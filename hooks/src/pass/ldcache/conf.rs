@@ -130,13 +130,15 @@ impl Reader<'_> {
     }
 
     /// The paths that match, in order, with [`FOLDERS_FILE`] among them even before it exists.
-    fn expand(&self, pattern: &Path) -> Vec<PathBuf> {
-        if pattern.as_os_str().len() >= nix::libc::PATH_MAX as usize || self.root.spend(1).is_err()
-        {
+    fn expand(&mut self, pattern: &Path) -> Vec<PathBuf> {
+        if pattern.as_os_str().len() >= nix::libc::PATH_MAX as usize {
             return Vec::new();
         }
         let mut paths = vec![PathBuf::new()];
         for part in pattern {
+            if self.root.spend(paths.len()).is_err() {
+                return Vec::new();
+            }
             match part
                 .to_str()
                 .filter(|part| part.contains(['*', '?', '[']))
@@ -146,8 +148,14 @@ impl Reader<'_> {
                     paths = paths
                         .iter()
                         .flat_map(|path| self.matches(path, &wildcard))
-                        .take(MAX_FILES)
+                        .take(MAX_FILES + 1)
                         .collect();
+                    if paths.len() > MAX_FILES {
+                        self.warnings.add(format!(
+                            "update-ldcache: skipped {pattern:?}: it matches too many files"
+                        ));
+                        return Vec::new();
+                    }
                 }
                 None => paths.iter_mut().for_each(|path| path.push(part)),
             }
@@ -170,7 +178,7 @@ impl Reader<'_> {
         entries
             .into_iter()
             .flatten()
-            .take(MAX_FILES)
+            .take(MAX_FILES + 1)
             .map(|(name, _)| directory.join(name))
             .collect()
     }
