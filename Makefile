@@ -10,7 +10,10 @@ BINARIES := containerd-shim-cdi-v2 cdi-shim
 
 # Builds as the user, and runs only the built program as root.
 AS_ROOT := --config "target.$(HOST).runner='$(CURDIR)/tests/setup/as-root.sh'"
-E2E := cargo test --locked $(AS_ROOT) -p cdi-shim-tests --test e2e --
+# The tests mostly wait, so they run several to a core. Some need features that containerd 1 lacks.
+CONTAINERD = $${CDI_SHIM_CONTAINERD:-$(CDI_SHIM_CACHE)/containerd/default}/containerd
+E2E = cargo test --locked $(AS_ROOT) -p cdi-shim-tests --test e2e -- --test-threads $$((2 * $$(nproc))) \
+	$$($(CONTAINERD) --version | grep -qE ' v?1\.' && echo --skip on_containerd_2)
 
 # Every unpacked containerd but the default one. Expanded after the set-up has run.
 OLDER_CONTAINERDS = $(filter-out $(realpath $(CDI_SHIM_CACHE)/containerd/default), \
@@ -44,11 +47,11 @@ test-e2e: build
 
 test-smoke: build
 	set -e; for build in $(OLDER_CONTAINERDS); do \
-		echo "smoke tests on $$build"; CDI_SHIM_CONTAINERD=$$build $(E2E) smoke::; done
+		echo "smoke tests on $$build"; export CDI_SHIM_CONTAINERD=$$build; $(E2E) smoke::; done
 
 test-full: test-e2e
 	set -e; for build in $(OLDER_CONTAINERDS) $(CDI_SHIM_MORE_CONTAINERDS); do \
-		echo "all tests on $$build"; CDI_SHIM_CONTAINERD=$$build $(E2E) $(ONLY); done
+		echo "all tests on $$build"; export CDI_SHIM_CONTAINERD=$$build; $(E2E) $(ONLY); done
 
 soak: build
 	cargo test --locked $(AS_ROOT) -p cdi-shim-tests --test soak -- --nocapture --test-threads 1

@@ -17,4 +17,32 @@ macro_rules! on_both_shims {
     )+};
 }
 
+/// The same for each `fn(&Node) -> Result`, which gets a default node and must leave it clean.
+macro_rules! on_both_nodes {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            fn run(shim: testnode::Shim) -> testnode::Result {
+                let node = testnode::Node::builder().shim(shim).start();
+                super::$test(&node)?;
+                node.assert_clean();
+                Ok(())
+            }
+
+            #[test]
+            fn ours() -> testnode::Result {
+                run(testnode::Shim::Ours)
+            }
+
+            #[test]
+            fn stock() -> testnode::Result {
+                run(testnode::Shim::Stock)
+            }
+        }
+    )+};
+}
+
+mod faults;
+mod gpu;
 mod node;
+mod smoke;
+mod task;

@@ -2,31 +2,10 @@
 
 use std::path::Path;
 
-use testnode::{Driver, Image, Node, Result, Shim};
+use testnode::{Driver, Image, Node, Result, Shim, settings};
 
 fn stock_node() -> Node {
     Node::builder().shim(Shim::Stock).start()
-}
-
-on_both_shims!(every_driver_runs_a_container);
-
-fn every_driver_runs_a_container(shim: Shim) -> Result {
-    let node = Node::builder().shim(shim).start();
-    let command = ["sh", "-c", "echo out; echo err >&2; exit 3"];
-    let pod = node.pod().run()?;
-    for output in [
-        node.ctr_run(&[], &Image::busybox(), &command),
-        node.task(&Image::busybox(), &command).run()?,
-        pod.container(&Image::busybox(), &command).run()?,
-    ] {
-        assert_eq!(
-            (output.status, &*output.stdout, &*output.stderr),
-            (3, "out\n", "err\n")
-        );
-    }
-    pod.remove()?;
-    node.assert_clean();
-    Ok(())
 }
 
 #[test]
@@ -88,6 +67,9 @@ fn the_stand_in_needs_the_linker_cache() -> Result {
             "ro",
         );
     }
+    // NVIDIA's own program looks in /usr/lib64 by itself, so take ours even beside a real tree.
+    let stand_in = settings::fixture("nvidia-smi");
+    let task = task.bind(&stand_in.to_string_lossy(), "/usr/bin/nvidia-smi", "ro");
     let output = task
         .env("MOCK_NVML_CONFIG=/etc/nvml-mock/config.yaml")
         .run()?;

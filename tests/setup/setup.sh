@@ -9,13 +9,10 @@ here=$(dirname "$(readlink -f "$0")")
 cache=${CDI_SHIM_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/cdi-shim}
 packages=(
     busybox-static
-    criu
     gcc
     iproute2
     libc6-dev
     libprotobuf-dev
-    libseccomp2
-    libyajl2
     patchelf
     protobuf-compiler
     shellcheck

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Unpacks containerd, runc, crun and a base system from the distribution's packages into the cache.
+# Unpacks containerd, runc, crun, criu and a base system from the distribution's packages into the cache.
 # Nothing is installed: apt runs on a private state, against the machine's own mirror.
 set -euo pipefail
 
@@ -60,48 +60,61 @@ unpack() {
     done
 }
 
-# Lets a program from a newer suite run here, on that suite's own libraries.
-bring_libraries() {
-    local suite=$1 program=$2 folder
-    unpack "$suite" "$cache/libraries/$suite" libc6 libseccomp2
-    folder=$cache/libraries/$suite/usr/lib/$(gcc -print-multiarch)
-    patchelf --set-interpreter "$(echo "$folder"/ld-linux*)" "$program"
-    patchelf --set-rpath "$folder" "$program"
+# needed SUITE PACKAGE...: the libraries that installing the packages would bring, and the packages.
+needed() {
+    local suite=$1
+    shift
+    suite_apt "$suite" --simulate --no-install-recommends -o APT::Get::Show-User-Simulation-Note=0 install "$@" |
+        awk '$1 == "Inst" && $2 ~ /^lib|^zlib|coreutils/ && $2 !~ /python/ { print $2 }'
+    printf '%s\n' "$@"
 }
 
-# keep SUITE PACKAGE PROGRAM...: files the programs under PACKAGE/MAJOR.MINOR and makes them the default.
+# Lets a program run without installing its dependencies, on its own suite's libraries.
+bring_libraries() {
+    local suite=$1 package=$2 program=$3 tree=$work/$1-$2-libraries folder=$cache/libraries/$1 libraries
+    mapfile -t libraries < <(needed "$suite" "$package")
+    unpack "$suite" "$tree" "${libraries[@]}"
+    mkdir -p "$folder"
+    find "$tree"/{,usr/}lib/*-linux-gnu -maxdepth 1 -name '*.so*' -exec mv -t "$folder" {} + 2>/dev/null || true
+    patchelf --set-interpreter "$(echo "$folder"/ld-linux*)" "$program"
+    patchelf --force-rpath --set-rpath "$folder" "$program"
+}
+
+# keep SUITE PACKAGE [PROGRAM...]: files the programs under PACKAGE/MAJOR.MINOR, as the new default.
 keep() {
-    local suite=$1 package=$2 tree=$work/$1-$2 version program
-    shift 2
-    # An updates suite holds only what was updated.
-    unpack "$suite" "$tree" "$package" || [[ $suite = *-updates ]]
-    # User-namespace pods need a newer runc than Debian 12 has.
-    if [ "$suite $package" = "forky runc" ] && ! "$tree/usr/sbin/runc" --version &>/dev/null; then
-        bring_libraries "$suite" "$(readlink -f "$tree/usr/sbin/runc")"
+    local suite=$1 package=$2 tree=$work/$1-$2 main version program
+    shift
+    # An updates suite holds only what was updated, and some releases of Ubuntu have no criu.
+    if ! unpack "$suite" "$tree" "$package"; then
+        [[ $suite = *-updates || $package = criu ]]
+        return
     fi
-    # Any other build that needs a newer libc than the machine's is left out.
-    version=$(PATH=$tree/usr/sbin:$tree/usr/bin "$package" --version 2>/dev/null |
-        grep -oE ' v?[0-9]+\.[0-9]+' | sed -n '1s/[ v]//gp') || return 0
+    main=$(readlink -f "$(PATH=$tree/usr/sbin:$tree/usr/bin type -P "$package")")
+    "$main" --version &>/dev/null || bring_libraries "$suite" "$package" "$main"
+    version=$("$main" --version | grep -oE ' v?[0-9]+\.[0-9]+' | sed -n '1s/[ v]//gp')
     mkdir -p "$cache/$package/$version"
     for program in "$@"; do
-        mv "$(readlink -f "$(PATH=$tree/usr/sbin:$tree/usr/bin type -P "$program")")" "$cache/$package/$version/$program"
+        mv "$(dirname "$main")/$program" "$cache/$package/$version/"
     done
     ln -sfn "$version" "$cache/$package/default"
     echo "setup: $package $version from $suite"
 }
 
 for suite in "${suites[@]}"; do
-    keep "$suite" containerd containerd ctr containerd-shim-runc-v2
-    keep "$suite" runc runc
-    keep "$suite" crun crun
+    keep "$suite" containerd ctr containerd-shim-runc-v2
+done
+# The oldest and the newest. User-namespace pods need a new runc, and a new kernel needs a new criu.
+for suite in "${suites[0]}" "${suites[-1]}"; do
+    for package in runc crun criu; do
+        [ "$suite $package" = "bookworm criu" ] || keep "$suite" "$package"
+    done
 done
 
 # The base system comes from the machine's own release, so that what its compiler builds runs there.
 root=$work/base
 mkdir -p "$root"/usr/{bin,sbin,lib,lib64}
 ln -s usr/bin usr/sbin usr/lib usr/lib64 "$root"
-mapfile -t base < <(suite_apt "$VERSION_CODENAME" --simulate --no-install-recommends -o APT::Get::Show-User-Simulation-Note=0 \
-    install coreutils dash grep sed libc-bin | awk '$1 == "Inst" && $2 ~ /^lib|^zlib|coreutils|^(dash|grep|sed)$/ { print $2 }')
+mapfile -t base < <(needed "$VERSION_CODENAME" coreutils dash grep sed libc-bin)
 unpack "$VERSION_CODENAME" "$root" base-files "${base[@]}"
 rm -rf "$root"/usr/share/{doc,info,locale,man} "$root"/usr/lib/*/gconv "$root"/usr/lib/locale "$cache/base"
 mv "$root" "$cache/base"

@@ -104,6 +104,7 @@ impl Host {
             .env_clear()
             .env("PATH", PATH)
             .env("CONTAINERD_NAMESPACE", NAMESPACE)
+            .env("CONTAINERD_SUPPRESS_DEPRECATION_WARNINGS", "1")
             .stdin(Stdio::null());
         command
     }

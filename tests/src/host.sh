@@ -1,6 +1,7 @@
 #!/bin/bash
 # Holds a private host's namespaces until standard input closes, then removes what outlives them.
 # The pipe closes however the test ends, so this also cleans up after a panic or a kill.
+# shellcheck disable=SC2317,SC2329 # the functions are called in the shell that unshare starts
 set -eu
 
 name=$1
@@ -43,8 +44,8 @@ hold() {
     mount -t devpts -o newinstance,ptmxmode=666 devpts /dev/pts
     ln -s pts/ptmx /dev/ptmx
 
-    for folder in /etc /opt /usr /var/lib /var/log; do private_copy $folder; done
-    for folder in /usr/local/bin /var/lib/{containerd,kubelet,cdi-shim,nvml-mock}; do empty $folder; done
+    for folder in /etc /opt /usr /var/lib /var/log; do private_copy "$folder"; done
+    for folder in /usr/local/bin /var/lib/{containerd,kubelet,cdi-shim,nvml-mock}; do empty "$folder"; done
     rm -rf /etc/{cdi,cdi-shim,cni,containerd,nvidia-container-runtime} \
         /usr/{,s}bin/{nvidia-*,containerd*,ctr,runc,crun}
     # As on a node under systemd. The mounts were made private first, so nothing reaches the machine.

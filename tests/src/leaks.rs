@@ -1,10 +1,11 @@
 //! Finding what containers have left behind.
 
 use std::fs;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use crate::wait::within;
-use crate::{NAMESPACE, Node, deadline};
+use crate::{NAMESPACE, Node, Shim, deadline};
 
 /// Folders that hold an entry for each container or shim.
 const STATE_FOLDERS: [&str; 3] = [
@@ -41,11 +42,13 @@ impl Node {
                 leaks.push(format!("mount {mount}"));
             }
         }
-        leaks.extend(
-            self.list("/run/containerd/s")
-                .iter()
-                .map(|name| format!("socket {name}")),
-        );
+        for name in self.list("/run/containerd/s") {
+            // The stock shim leaves dead sockets behind, as when its first container is not its last.
+            let connect = || UnixStream::connect(format!("/run/containerd/s/{name}"));
+            if self.shim() == Shim::Ours || self.inside(connect).is_ok() {
+                leaks.push(format!("socket {name}"));
+            }
+        }
         for folder in STATE_FOLDERS.map(|folder| format!("{folder}/{NAMESPACE}")) {
             leaks.extend(
                 self.list(&folder)

@@ -141,6 +141,35 @@ impl Node {
         processes
     }
 
+    /// The pid of the node's only shim, once others have exited.
+    #[track_caller]
+    pub fn shim_pid(&self) -> u32 {
+        let mut shims = Vec::new();
+        eventually("there is exactly one shim", || {
+            shims = self.shims();
+            shims.len() == 1
+        });
+        shims[0].pid
+    }
+
+    /// The folder of a process's cgroup: for `controller` on cgroup v1, or its only one on v2.
+    pub fn cgroup_of(&self, pid: u32, controller: &str) -> String {
+        let controller = if settings::cgroup_v2() {
+            ""
+        } else {
+            controller
+        };
+        let folder = self
+            .read(format!("/proc/{pid}/cgroup"))
+            .lines()
+            .find_map(|line| {
+                let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+                let is_it = controllers.split(',').any(|name| name == controller);
+                is_it.then(|| format!("/sys/fs/cgroup/{controller}{path}"))
+            });
+        folder.expect("the machine has the controller")
+    }
+
     /// The bundle folder of a container.
     pub fn bundle(&self, id: &str) -> String {
         format!("/run/containerd/io.containerd.runtime.v2.task/{NAMESPACE}/{id}")

@@ -50,6 +50,11 @@ pub fn crun() -> PathBuf {
     cache().join("crun/default/crun")
 }
 
+/// The distribution's newest criu.
+pub fn criu() -> PathBuf {
+    cache().join("criu/default/criu")
+}
+
 /// `CDI_SHIM_TOOLKIT`, or else the folder on `PATH` that holds `nvidia-container-runtime`.
 pub fn toolkit() -> Option<PathBuf> {
     path("CDI_SHIM_TOOLKIT").or_else(|| {

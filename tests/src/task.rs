@@ -48,6 +48,11 @@ impl Node {
         }
     }
 
+    /// Begins a task that does nothing until it is stopped. SIGTERM ends it with status 0.
+    pub fn idle_task(&self) -> TaskBuilder<'_> {
+        self.task(&Image::busybox(), &["probe", "pause"])
+    }
+
     /// Begins a task that runs a script in busybox.
     pub fn script(&self, script: &str) -> TaskBuilder<'_> {
         self.task(&Image::busybox(), &["sh", "-c", script])
@@ -105,6 +110,11 @@ impl<'a> TaskBuilder<'a> {
         self
     }
 
+    /// Sets `BinaryName`.
+    pub fn binary(self, name: &str) -> Self {
+        self.options(|options| options.binary_name = name.into())
+    }
+
     pub fn io(mut self, io: Io) -> Self {
         self.io = io;
         self
@@ -124,7 +134,7 @@ impl<'a> TaskBuilder<'a> {
             image: self.image.reference(),
             runtime: Some(Runtime {
                 name: Shim::Stock.runtime_type().into(),
-                options: Some(options),
+                options: Some(options.clone()),
             }),
             spec: Some(spec::to_any("Spec", &self.spec)),
             snapshotter: SNAPSHOTTER.into(),
@@ -153,6 +163,8 @@ impl<'a> TaskBuilder<'a> {
             stdout,
             stderr,
             terminal: stdio.is_terminal,
+            // containerd reads the path of a checkpoint from the task's options only.
+            options: (!self.options.criu_image_path.is_empty()).then_some(options),
             runtime_path: self.shim.path().into(),
             ..Default::default()
         };

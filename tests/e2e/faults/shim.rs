@@ -1,0 +1,101 @@
+//! The shim is killed, or its binary is replaced.
+
+use testnode::{Driver, Image, Io, Node, Result, SHIM_PATH, eventually, settings};
+
+on_both_nodes!(a_killed_shims_task_is_cleaned_up);
+
+fn a_killed_shims_task_is_cleaned_up(node: &Node) -> Result {
+    let mut events = node.events();
+    for is_paused in [false, true] {
+        let task = node.idle_task().start()?;
+        task.spawn(&["sleep", "1000"], &Io::Null)?;
+        if is_paused {
+            task.pause()?;
+        }
+        node.kill(node.shim_pid(), "KILL");
+        assert!(
+            events
+                .until(&task.id, "delete")
+                .ends_with(&["exit 137".into(), "delete 137".into()])
+        );
+        node.assert_clean();
+    }
+    Ok(())
+}
+
+/// Not on the stock shim: on containerd 2, its pod's other containers keep running.
+#[test]
+fn a_killed_shims_whole_pod_is_cleaned_up() -> Result {
+    let node = Node::builder().driver(Driver::Mokka).start();
+    for restart_first in [false, true] {
+        let pod = node.pod().run()?;
+        let shim = node.shim_pid();
+        let containers = [
+            pod.script("exec sleep 1004").start()?,
+            pod.script("exec sleep 1004")
+                .env("NVIDIA_VISIBLE_DEVICES=0")
+                .start()?,
+        ];
+        let bystander = node.pod().run()?;
+        let spared = bystander.script("sleep 1000").start()?;
+        if restart_first {
+            node.restart_containerd();
+        }
+
+        node.kill(shim, "KILL");
+        eventually("the containers are killed", || {
+            node.processes()
+                .iter()
+                .all(|process| process.command != "sleep 1004")
+        });
+        eventually("the pod is not ready", || !pod.is_ready().unwrap());
+        for container in containers {
+            assert_ne!(container.finish()?.status, 0);
+        }
+        spared.exec(&["true"])?.success();
+        pod.remove()?;
+        bystander.remove()?;
+        node.assert_clean();
+    }
+    Ok(())
+}
+
+#[test]
+fn pods_go_on_when_the_binary_is_replaced() -> Result {
+    let node = Node::builder().driver(Driver::Mokka).start();
+    let pod = node.pod().run()?;
+    let gpu = |pod: &testnode::Pod<'_>| {
+        let container = pod
+            .container(&Image::debian(), &["nvidia-smi", "-L"])
+            .env("NVIDIA_VISIBLE_DEVICES=1");
+        container
+            .run()
+            .map(|output| assert_eq!(output.success(), Driver::Mokka.listing(&[1])))
+    };
+    let old = pod
+        .container(&Image::debian(), &["sleep", "1000"])
+        .env("NVIDIA_VISIBLE_DEVICES=2")
+        .start()?;
+    let shim = node.shim_pid();
+
+    node.install(settings::dist().join("containerd-shim-cdi-v2"), SHIM_PATH);
+    assert!(
+        node.sh(&format!("readlink /proc/{shim}/exe"))
+            .ends_with("(deleted)\n")
+    );
+    gpu(&pod)?;
+    node.restart_containerd();
+    gpu(&pod)?;
+    assert_eq!(
+        old.exec(&["nvidia-smi", "-L"])?.success(),
+        Driver::Mokka.listing(&[2])
+    );
+    assert_eq!(node.shim_pid(), shim);
+
+    let new_pod = node.pod().run()?;
+    gpu(&new_pod)?;
+    new_pod.remove()?;
+    pod.remove()?;
+    node.assert_clean();
+    Ok(())
+}

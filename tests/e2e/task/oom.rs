@@ -1,0 +1,67 @@
+//! Running out of memory.
+
+use k8s_cri::v1::LinuxContainerResources;
+use serde_json::json;
+use testnode::{Image, Node, Pod, Result};
+
+const LIMIT: i64 = 24 << 20;
+
+on_both_nodes!(
+    an_oom_kill_is_published_and_the_container_may_live_on,
+    other_kills_are_not_ooms
+);
+
+fn reason_for_exit(pod: &Pod, command: &[&str]) -> Result<(i32, String)> {
+    let container = pod.container(&Image::busybox(), command).config(|config| {
+        config.linux.get_or_insert_default().resources = Some(LinuxContainerResources {
+            memory_limit_in_bytes: LIMIT,
+            memory_swap_limit_in_bytes: LIMIT,
+            ..Default::default()
+        });
+    });
+    let container = container.start()?;
+    container.finish()?;
+    let status = container.status()?;
+    Ok((status.exit_code, status.reason))
+}
+
+/// Not on the stock shim, whose event can come after the exit.
+#[test]
+fn cri_says_oom_killed_every_time() -> Result {
+    let node = Node::start();
+    let pod = node.pod().run()?;
+    for round in 0..25 {
+        assert_eq!(
+            reason_for_exit(&pod, &["probe", "hog"])?,
+            (137, "OOMKilled".into()),
+            "round {round}"
+        );
+    }
+    pod.remove()?;
+    node.assert_clean();
+    Ok(())
+}
+
+fn an_oom_kill_is_published_and_the_container_may_live_on(node: &Node) -> Result {
+    let mut events = node.events();
+    let task = node.idle_task().spec(|spec| {
+        spec["linux"]["resources"]["memory"] = json!({"limit": LIMIT, "swap": LIMIT});
+    });
+    let task = task.start()?;
+    for _ in 0..2 {
+        assert_eq!(task.exec(&["probe", "hog"])?.status, 137);
+        events.until(&task.id, "oom");
+    }
+    task.exec(&["true"])?.success();
+    task.stop().map(drop)
+}
+
+fn other_kills_are_not_ooms(node: &Node) -> Result {
+    let pod = node.pod().run()?;
+    assert_eq!(
+        reason_for_exit(&pod, &["sh", "-c", "exit 137"])?,
+        (137, "Error".into())
+    );
+    assert_eq!(reason_for_exit(&pod, &["true"])?, (0, "Completed".into()));
+    pod.remove()
+}

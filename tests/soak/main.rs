@@ -1,0 +1,105 @@
+//! Thousands of containers and execs through one shim: no exit is lost, and the shim does not grow.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use testnode::{Driver, Image, Node, Result, eventually};
+
+const AT_ONCE: u32 = 16;
+const STAGES: u32 = 10;
+/// What the allocator may keep beyond the first stage. A leak of 300 bytes a container exceeds it.
+const MEMORY_SLACK_KB: u64 = 512;
+
+#[derive(Debug)]
+struct Usage {
+    anonymous_kb: u64,
+    descriptors: usize,
+}
+
+fn usage(node: &Node, shim: u32) -> Usage {
+    let status = node.read(format!("/proc/{shim}/status"));
+    let line = status
+        .lines()
+        .find_map(|line| line.strip_prefix("RssAnon:"))
+        .unwrap();
+    Usage {
+        anonymous_kb: line.trim().trim_end_matches(" kB").parse().unwrap(),
+        descriptors: node.list(format!("/proc/{shim}/fd")).len(),
+    }
+}
+
+/// Does `work` `total` times, and checks the shim's size after each tenth against the first.
+fn soak(node: &Node, total: u32, work: impl Fn(u32) -> Result + Sync) {
+    let shim = node.shim_pid();
+    let mut first = None;
+    for stage in 1..=STAGES {
+        let (next, end) = (
+            AtomicU32::new(total / STAGES * (stage - 1)),
+            total / STAGES * stage,
+        );
+        std::thread::scope(|scope| {
+            for _ in 0..AT_ONCE {
+                scope.spawn(|| {
+                    let numbers = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+                    numbers
+                        .take_while(|&number| number < end)
+                        .for_each(|number| work(number).unwrap());
+                });
+            }
+        });
+        let first = first.get_or_insert_with(|| usage(node, shim));
+        eventually("the descriptors are closed", || {
+            usage(node, shim).descriptors <= first.descriptors
+        });
+        let now = usage(node, shim);
+        println!("{end:>5} of {total}: {now:?}");
+        assert!(
+            now.anonymous_kb <= first.anonymous_kb + MEMORY_SLACK_KB,
+            "it grew from {first:?}"
+        );
+    }
+}
+
+#[test]
+fn two_thousand_containers() -> Result {
+    let node = Node::builder().driver(Driver::Mokka).start();
+    let pod = node.pod().run()?;
+    soak(&node, 2000, |number| {
+        let (gpu, status) = (number % 4, number % 200);
+        let script = format!("nvidia-smi -L; exit {status}");
+        let container = pod.container(&Image::debian(), &["sh", "-c", &script]);
+        let container = container
+            .env(&format!("NVIDIA_VISIBLE_DEVICES={gpu}"))
+            .start()?;
+        let output = container.finish()?;
+        assert_eq!(
+            (output.status, output.stdout),
+            (status, Driver::Mokka.listing(&[gpu]))
+        );
+        container.remove()
+    });
+    pod.remove()?;
+    node.assert_clean();
+    Ok(())
+}
+
+#[test]
+fn five_thousand_execs() -> Result {
+    let node = Node::builder().driver(Driver::Mokka).start();
+    let pod = node.pod().run()?;
+    let container = pod
+        .script("exec probe pause")
+        .env("NVIDIA_VISIBLE_DEVICES=0")
+        .start()?;
+    soak(&node, 5000, |number| {
+        let status = number % 200;
+        let output = container.exec(&["sh", "-c", &format!("echo {number}; exit {status}")])?;
+        assert_eq!(
+            (output.status, output.stdout),
+            (status, format!("{number}\n"))
+        );
+        Ok(())
+    });
+    pod.remove()?;
+    node.assert_clean();
+    Ok(())
+}
