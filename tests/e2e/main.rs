@@ -44,5 +44,6 @@ macro_rules! on_both_nodes {
 mod faults;
 mod gpu;
 mod node;
+mod shortcuts;
 mod smoke;
 mod task;

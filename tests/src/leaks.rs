@@ -50,11 +50,12 @@ impl Node {
             }
         }
         for folder in STATE_FOLDERS.map(|folder| format!("{folder}/{NAMESPACE}")) {
-            leaks.extend(
-                self.list(&folder)
-                    .iter()
-                    .map(|id| format!("state {folder}/{id}")),
-            );
+            // crun keeps a hidden folder of its own there.
+            let ids = self
+                .list(&folder)
+                .into_iter()
+                .filter(|id| !id.starts_with('.'));
+            leaks.extend(ids.map(|id| format!("state {folder}/{id}")));
         }
         let root = Path::new("/sys/fs/cgroup");
         for hierarchy in folders(root).chain([root.to_owned()]) {
