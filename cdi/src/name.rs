@@ -67,14 +67,14 @@ pub(crate) fn key(kind: &str, name: &str) -> String {
     key
 }
 
-pub(crate) fn is_uuid(name: &str) -> bool {
+pub fn is_uuid(name: &str) -> bool {
     name.get(..4).is_some_and(|prefix| {
         prefix.eq_ignore_ascii_case("GPU-") || prefix.eq_ignore_ascii_case("MIG-")
     })
 }
 
 /// A GPU's index such as `0`, or a MIG slice's such as `0:1`.
-pub(crate) fn is_index(name: &str) -> bool {
+pub fn is_index(name: &str) -> bool {
     name.splitn(2, ':').all(|part| part.parse::<u32>().is_ok())
 }
 

@@ -31,9 +31,14 @@ pub fn plan_with(config: &OciConfig, settings: &Settings, run: Run) -> Result<Pl
     Ok(plan)
 }
 
+/// The request alone, whether or not it can be served.
+pub fn request_of(config: &OciConfig, settings: &Settings) -> Result<Option<Request>, Error> {
+    request(config, settings, &mut Vec::new())
+}
+
 /// The guard's decision alone, whether or not the devices resolve. `None` if there is no request.
 pub fn verdict(config: &OciConfig, settings: &Settings) -> Result<Option<Decision>, Error> {
-    let request = request(config, settings, &mut Vec::new())?;
+    let request = request_of(config, settings)?;
     let specs = OnceCell::new();
     let specs = || specs.get_or_init(|| Specs::load(settings));
     Ok(request.map(|it| Guard::consult(config, settings).rule(&it, specs).decision))

@@ -182,6 +182,13 @@ impl Settings {
     }
 }
 
+/// Whether a handler's `BinaryName` is NVIDIA's wrapper, in any of its modes.
+pub fn is_nvidia_wrapper(binary: &str) -> bool {
+    Path::new(binary)
+        .file_stem()
+        .is_some_and(|stem| stem == "nvidia-container-runtime")
+}
+
 fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Error> {
     let bad = |cause| Error::Settings {
         path: path.to_owned(),
