@@ -1,0 +1,171 @@
+//! Takes our edit out of a file that others may have edited since.
+
+use anyhow::Result;
+use toml::{Table, Value};
+use toml_edit::{Item, TableLike};
+
+use super::document::{self, Document, plain, strings};
+use super::{SHIM_NAME, cri_plugin};
+
+/// The file as it would be without the edit from `before` to `after`. `None` is no file.
+pub fn revert(before: Option<&str>, after: &str, now: Option<&str>) -> Result<Option<String>> {
+    let Some(now) = now else {
+        return Ok(None);
+    };
+    if now == after || Some(now) == before {
+        return Ok(before.map(str::to_owned));
+    }
+    let mut old: Table = before.unwrap_or_default().parse()?;
+    let ours: Table = after.parse()?;
+    // Whatever others added was written for this version.
+    if let Some(version) = ours.get("version") {
+        old.insert("version".into(), version.clone());
+    }
+    let mut file = Document::parse(now)?;
+    let root = file.table(&[])?;
+    undo(root, &old, &ours, &now.parse()?)?;
+    let nothing_left = root.iter().all(|(key, _)| key == "version");
+    Ok((before.is_some() || !nothing_left).then(|| file.to_string()))
+}
+
+fn undo(file: &mut dyn TableLike, old: &Table, ours: &Table, now: &Table) -> Result<()> {
+    for (key, written) in ours {
+        let (Some(current), former) = (now.get(key), old.get(key)) else {
+            continue;
+        };
+        match (former, written, current) {
+            (Some(former), ..) if former == written => {}
+            (None, ..) if current == written => drop(file.remove(key)),
+            // Somebody has made a handler of ours their own: leave it whole, so that it works.
+            (None, Value::Table(handler), _) if handler.contains_key("runtime_type") => {}
+            (_, Value::Table(written), Value::Table(current)) => {
+                let old = former.and_then(Value::as_table).cloned();
+                let inner = document::child(file, key)?;
+                undo(inner, &old.unwrap_or_default(), written, current)?;
+                if former.is_none() && inner.is_empty() {
+                    file.remove(key);
+                }
+            }
+            (_, Value::Array(_), Value::Array(_)) => {
+                let ours_alone = |entry: &str| {
+                    strings(Some(written)).any(|it| it == entry)
+                        && !strings(former).any(|it| it == entry)
+                };
+                if let Some(list) = file.get_mut(key).and_then(Item::as_array_mut) {
+                    list.retain(|item| !item.as_str().is_some_and(ours_alone));
+                }
+            }
+            (Some(former), ..) if current == written => document::set(file, key, former)?,
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// Moves every handler that still names the shim to the stock one. Other installers copy the
+/// default handler into files of their own, and those copies would outlive the binary.
+pub fn unregister(text: &str) -> Result<String> {
+    let mut file = Document::parse(text)?;
+    let mut changed = false;
+    for plugin in [1, 2, 3].map(cri_plugin) {
+        let path = ["plugins", plugin, "containerd", "runtimes"];
+        if document::lookup(&text.parse()?, &path).is_none() {
+            continue;
+        }
+        for (_, handler) in file.table(&path)?.iter_mut() {
+            let path = handler.get("runtime_path").and_then(Item::as_value);
+            let is_ours = |it: Value| it.as_str().is_some_and(|it| it.ends_with(SHIM_NAME));
+            if path.and_then(plain).is_some_and(is_ours) {
+                handler
+                    .as_table_like_mut()
+                    .map(|it| it.remove("runtime_path"));
+                changed = true;
+            }
+        }
+    }
+    Ok(if changed {
+        file.to_string()
+    } else {
+        text.to_owned()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BEFORE: &str =
+        "version = 2\nimports = ['a.toml'] # mine\n[cri]\ndefault = 'runc' # why\n";
+    const AFTER: &str = "version = 2\nimports = ['a.toml', 'ours/*'] # mine\n\
+        [cri]\ndefault = \"nvidia\" # why\n[cri.nvidia]\nruntime_type = 'v2'\nruntime_path = 'shim'\n";
+
+    fn reverted(now: &str) -> String {
+        revert(Some(BEFORE), AFTER, Some(now)).unwrap().unwrap()
+    }
+
+    #[test]
+    fn an_untouched_file_comes_back_byte_for_byte() {
+        assert_eq!(reverted(AFTER), BEFORE);
+        assert_eq!(revert(None, AFTER, Some(AFTER)).unwrap(), None);
+        assert_eq!(revert(Some(BEFORE), AFTER, None).unwrap(), None);
+    }
+
+    #[test]
+    fn keys_comments_and_list_entries_of_others_stay() {
+        let now = AFTER.replace("'ours/*'", "'ours/*', 'b.toml'") + "[other]\nkey = 1 # theirs\n";
+        assert_eq!(
+            reverted(&now),
+            "version = 2\nimports = ['a.toml', 'b.toml'] # mine\n\
+             [cri]\ndefault = \"runc\" # why\n[other]\nkey = 1 # theirs\n"
+        );
+    }
+
+    #[test]
+    fn a_value_of_ours_that_was_changed_is_theirs() {
+        let text = reverted(&AFTER.replace("\"nvidia\"", "'kata'"));
+        assert!(
+            text.contains("default = 'kata'") && !text.contains("nvidia"),
+            "{text}"
+        );
+    }
+
+    #[test]
+    fn a_handler_of_ours_that_was_extended_stays_whole() {
+        let text = reverted(&format!("{AFTER}snapshotter = 'soci'\n"));
+        assert!(
+            text.contains("runtime_type") && text.contains("soci"),
+            "{text}"
+        );
+    }
+
+    #[test]
+    fn a_file_of_ours_keeps_its_version_while_others_have_keys_in_it() {
+        let now = format!("root = '/data'\n{AFTER}");
+        let text = revert(None, AFTER, Some(&now)).unwrap().unwrap();
+        assert_eq!(text.trim(), "root = '/data'\nversion = 2");
+    }
+
+    #[test]
+    fn line_ends_and_a_byte_order_mark_stay() {
+        let windows = |text: &str| format!("\u{feff}{text}key = 1\n").replace('\n', "\r\n");
+        let now = windows(&format!("{AFTER}[other]\n"));
+        let expected = windows(&format!(
+            "{}[other]\n",
+            BEFORE.replace("'runc'", "\"runc\"")
+        ));
+        assert_eq!(reverted(&now), expected);
+    }
+
+    #[test]
+    fn only_our_shim_is_unregistered() {
+        let handler = |name, path| {
+            format!("[plugins.cri.containerd.runtimes.{name}]\nruntime_path = '{path}'\n")
+        };
+        let theirs = handler("kata", "/bin/kata");
+        let text = unregister(&(handler("copy", "/bin/containerd-shim-cdi-v2") + &theirs)).unwrap();
+        assert_eq!(
+            text,
+            format!("[plugins.cri.containerd.runtimes.copy]\n{theirs}")
+        );
+    }
+}

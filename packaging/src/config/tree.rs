@@ -1,0 +1,140 @@
+//! A root config file and the files that it imports, in the order that containerd loads them.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use glob::Pattern;
+use toml::{Table, Value};
+
+use super::document::{lookup, strings};
+use super::{HANDLERS, cri_plugin};
+use crate::files;
+
+/// Texts that stand in for the files on disk; `None` stands for no file.
+pub type Overlay = BTreeMap<PathBuf, Option<String>>;
+
+#[derive(Clone)]
+pub struct ConfigFile {
+    pub path: PathBuf,
+    pub text: String,
+    pub values: Table,
+}
+
+/// The root file comes first, and is empty if it does not exist. Later files win.
+pub struct Tree(Vec<ConfigFile>);
+
+impl ConfigFile {
+    pub fn parse(path: &Path, text: String) -> Result<Self> {
+        let values = text
+            .parse()
+            .with_context(|| format!("{path:?} is not valid TOML"))?;
+        let path = path.to_owned();
+        Ok(Self { path, text, values })
+    }
+
+    pub fn version(&self) -> i64 {
+        let version = self.values.get("version").and_then(Value::as_integer);
+        version.unwrap_or(1)
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new("/"))
+    }
+
+    /// The entries of `imports`, made absolute.
+    pub fn imports(&self) -> impl Iterator<Item = PathBuf> {
+        strings(self.values.get("imports")).map(|it| self.folder().join(it).components().collect())
+    }
+
+    /// The CRI plugin's table and its name. Drop-ins often leave `version` out, so go by name.
+    pub fn cri(&self) -> Option<(&'static str, &Value)> {
+        let mut names = [3, 2, 1].map(cri_plugin).into_iter();
+        names.find_map(|name| Some((name, lookup(&self.values, &["plugins", name])?)))
+    }
+
+    pub fn defines(&self, handler: &str) -> bool {
+        let handlers = self.section("runtimes");
+        handlers.is_some_and(|all| all.get(handler).is_some())
+    }
+
+    /// Whether the file sets anything that an install sets.
+    pub fn competes(&self) -> bool {
+        self.section("default_runtime_name").is_some() || HANDLERS.iter().any(|it| self.defines(it))
+    }
+
+    fn section(&self, key: &str) -> Option<&Value> {
+        self.cri()?.1.get("containerd")?.get(key)
+    }
+}
+
+impl Tree {
+    pub fn load(root: &Path, overlay: &Overlay) -> Result<Self> {
+        let mut loaded: Vec<ConfigFile> = Vec::new();
+        let mut pending = VecDeque::from([root.to_owned()]);
+        while let Some(path) = pending.pop_front() {
+            if loaded.iter().any(|file| file.path == path) {
+                continue;
+            }
+            let text = match read(&path, overlay)? {
+                Some(text) => text,
+                None if loaded.is_empty() => String::new(),
+                None => bail!(
+                    "{path:?} is imported but does not exist, so containerd cannot load its \
+                     config: create the file or remove the import"
+                ),
+            };
+            let file = ConfigFile::parse(&path, text)?;
+            for import in file.imports() {
+                pending.extend(expand(&import, overlay)?);
+            }
+            loaded.push(file);
+        }
+        Ok(Self(loaded))
+    }
+
+    /// The file as if it were a root that imports nothing.
+    pub fn alone(file: &ConfigFile, version: i64) -> Self {
+        let mut file = file.clone();
+        file.values.insert("version".into(), version.into());
+        Self(vec![file])
+    }
+
+    pub fn root(&self) -> &ConfigFile {
+        &self.0[0]
+    }
+
+    pub fn files(&self) -> &[ConfigFile] {
+        &self.0
+    }
+}
+
+pub fn read(path: &Path, overlay: &Overlay) -> Result<Option<String>> {
+    match overlay.get(path) {
+        Some(text) => Ok(text.clone()),
+        None => files::read(path),
+    }
+}
+
+/// The files that one import names, sorted.
+pub fn expand(import: &Path, overlay: &Overlay) -> Result<BTreeSet<PathBuf>> {
+    let text = import.to_string_lossy();
+    if !text.contains('*') {
+        return Ok([import.to_owned()].into());
+    }
+    let on_disk = glob::glob(&text).with_context(|| format!("bad import pattern {text:?}"))?;
+    let planned = overlay.keys().filter(|path| matches(import, path)).cloned();
+    Ok(on_disk
+        .flatten()
+        .chain(planned)
+        .filter(|path| !matches!(overlay.get(path), Some(None)))
+        .collect())
+}
+
+pub fn matches(import: &Path, path: &Path) -> bool {
+    let options = glob::MatchOptions {
+        require_literal_separator: true,
+        ..glob::MatchOptions::new()
+    };
+    Pattern::new(&import.to_string_lossy()).is_ok_and(|it| it.matches_path_with(path, options))
+}

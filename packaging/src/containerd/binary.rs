@@ -1,0 +1,115 @@
+//! Asks the containerd binary what it makes of a configuration.
+
+use std::fs;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use toml::Value;
+
+use crate::config::effective::Effective;
+use crate::config::tree::Tree;
+use crate::program::{self, QUERY_LIMIT};
+
+pub struct Binary {
+    path: PathBuf,
+    pub version: String,
+    /// From 2.0 an import merges key by key. Before, it replaces a plugin's whole table.
+    pub merges_imports: bool,
+}
+
+impl Binary {
+    pub(super) fn new(path: &Path) -> Result<Self> {
+        let line = program::run(command(path).arg("--version"), QUERY_LIMIT)
+            .with_context(|| format!("cannot get the version of {path:?}"))?;
+        let (version, release) = parse_version(&line)
+            .with_context(|| format!("{path:?} gives no containerd version: {line:?}"))?;
+        ensure!(
+            release >= (1, 6),
+            "containerd {version} has no runtime_path setting: upgrade to 1.6 or later"
+        );
+        Ok(Self {
+            path: path.to_owned(),
+            version: version.to_owned(),
+            merges_imports: release >= (2, 0),
+        })
+    }
+
+    /// Loads the files that are on disk.
+    pub fn load(&self, root: &Path) -> Result<Effective> {
+        // On 2.0 only `migrate` moves a version 2 file's handlers to where the daemon reads them.
+        let action = if self.merges_imports {
+            "migrate"
+        } else {
+            "dump"
+        };
+        let mut command = command(&self.path);
+        command.arg("--config").arg(root).args(["config", action]);
+        let dump = program::run(&mut command, QUERY_LIMIT)
+            .with_context(|| format!("containerd {} rejects the config", self.version))?;
+        let values = dump
+            .parse()
+            .context("cannot read containerd's config dump")?;
+        Ok(Effective::new(values))
+    }
+
+    /// Loads files that need not be on disk, from copies in a temporary folder.
+    pub fn evaluate(&self, tree: &Tree) -> Result<Effective> {
+        let folder = tempfile::Builder::new().prefix("cdi-shim-").tempdir()?;
+        let copy = |index: usize| folder.path().join(format!("{index}.toml"));
+        for (index, file) in tree.files().iter().enumerate() {
+            // Each copy imports the next, which gives the same order as the real imports do.
+            let next = (index + 1 < tree.files().len()).then(|| format!("{}.toml", index + 1));
+            let mut values = file.values.clone();
+            values.insert("imports".into(), Value::from(Vec::from_iter(next)));
+            fs::write(copy(index), values.to_string())?;
+        }
+        self.load(&copy(0)).map_err(|error| {
+            let mut message = format!("{error:#}");
+            for (index, file) in tree.files().iter().enumerate() {
+                let copy = copy(index);
+                message = message.replace(&*copy.to_string_lossy(), &file.path.to_string_lossy());
+            }
+            anyhow::Error::msg(message)
+        })
+    }
+}
+
+/// k3s is one binary that acts by the name that it is called by.
+fn command(path: &Path) -> Command {
+    let mut command = Command::new(path);
+    command.arg0("containerd");
+    command
+}
+
+fn parse_version(line: &str) -> Option<(&str, (u32, u32))> {
+    let version = line.split_whitespace().nth(2)?.trim_start_matches('v');
+    let mut numbers = version
+        .split(|it: char| !it.is_ascii_digit())
+        .map(str::parse);
+    Some((version, (numbers.next()?.ok()?, numbers.next()?.ok()?)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::parse_version;
+
+    #[test]
+    fn versions_are_read_as_each_packager_writes_them() {
+        for (line, release) in [
+            (
+                "containerd github.com/containerd/containerd 1.6.20~ds1 1.6.20~ds1-1",
+                Some((1, 6)),
+            ),
+            ("containerd containerd.io v2.2.4 abc", Some((2, 2))),
+            (
+                "containerd github.com/k3s-io/containerd/v2 v2.1.5-k3s1",
+                Some((2, 1)),
+            ),
+            ("true (GNU coreutils) 9.1", None),
+        ] {
+            assert_eq!(parse_version(line).map(|it| it.1), release, "{line}");
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! Results go to stdout, progress to stderr. A closed pipe is never fatal: an install must not
+//! stop halfway because its terminal went away.
+
+use std::fmt::Display;
+use std::io::{Write, stderr, stdout};
+
+use serde::Serialize;
+use tabwriter::TabWriter;
+
+/// Prints a result, as JSON or for people. Tabs in the latter separate columns.
+pub fn report(result: &(impl Serialize + Display), json: bool) -> anyhow::Result<()> {
+    if json {
+        print(&format!("{}\n", serde_json::to_string_pretty(result)?));
+    } else {
+        let mut columns = TabWriter::new(Vec::new());
+        write!(columns, "{result}")?;
+        print(&String::from_utf8(columns.into_inner()?)?);
+    }
+    Ok(())
+}
+
+pub fn print(text: &str) {
+    let _ = stdout().write_all(text.as_bytes());
+}
+
+pub fn progress(message: impl Display) {
+    let _ = writeln!(stderr(), "cdi-shim: {message}");
+}
+
+pub fn error(error: &anyhow::Error, json: bool) {
+    let message = format!("{error:#}");
+    if json {
+        let exit_code = crate::exit::code(error);
+        print(&format!(
+            "{:#}\n",
+            serde_json::json!({"error": message, "exit_code": exit_code})
+        ));
+    } else {
+        progress(message);
+    }
+}
