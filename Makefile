@@ -61,3 +61,5 @@ soak: build
 bench: build
 	mkdir -p target/bench
 	$(STATIC) cargo run --locked --release --target $(HOST) $(AS_ROOT) --bin cdi-shim-bench -- $(ARGS)
+
+include packaging/targets.mk

@@ -44,6 +44,7 @@ macro_rules! on_both_nodes {
 mod faults;
 mod gpu;
 mod node;
+mod operator;
 mod shortcuts;
 mod smoke;
 mod task;

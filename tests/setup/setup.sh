@@ -15,6 +15,7 @@ packages=(
     libprotobuf-dev
     patchelf
     protobuf-compiler
+    rpm
     shellcheck
     strace
 )

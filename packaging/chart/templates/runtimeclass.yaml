@@ -1,0 +1,7 @@
+{{- if and .Values.runtimeClass (not .Values.uninstall) }}
+apiVersion: node.k8s.io/v1
+kind: RuntimeClass
+metadata:
+  name: nvidia
+handler: nvidia
+{{- end }}

@@ -1,0 +1,181 @@
+//! The `cdi-shim` command, the packages and the platform files.
+
+mod inspect;
+mod packages;
+mod platforms;
+mod refusals;
+mod smoke;
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+use testnode::{Container, Driver, Image, Node, NodeBuilder, Output, Pod, Result, Shim, settings};
+
+const CLI: &str = "/opt/cdi-shim/cdi-shim";
+const BUNDLED_SHIM: &str = "/opt/cdi-shim/containerd-shim-cdi-v2";
+const CONFIG: &str = "/etc/containerd/config.toml";
+const DROP_IN: &str = "/etc/containerd/conf.d/zz-cdi-shim.toml";
+const RESTART: &str = "--restart-command=/run/node/restart";
+
+/// What `systemctl restart containerd` does, for a node without systemd. Each call is counted.
+const RESTART_SCRIPT: &str = r#"#!/bin/sh
+echo >>/run/node/restarts
+pid=$(cat /run/node/containerd.pid)
+rm /run/node/containerd.pid
+kill "$pid"
+while kill -0 "$pid"; do sleep 0.02; done
+setsid --fork sh /run/node/start-containerd
+until [ -s /run/node/containerd.pid ]; do sleep 0.02; done
+"#;
+
+/// A shim that passes a first look and cannot start a task.
+const BROKEN_SHIM: &str = "#!/bin/sh\n[ \"$1\" = -v ] && exit\necho this shim is broken\nexit 1\n";
+
+fn stock() -> NodeBuilder {
+    Node::builder().shim(Shim::Stock).driver(Driver::Mokka)
+}
+
+/// A running node that has our tarball unpacked and nothing installed.
+fn start(builder: NodeBuilder, prepare: impl FnOnce(&Node)) -> Node {
+    let node = builder.prepare();
+    for path in [CLI, BUNDLED_SHIM] {
+        node.install(
+            settings::dist().join(Path::new(path).file_name().unwrap()),
+            path,
+        );
+    }
+    node.write_program("/run/node/restart", RESTART_SCRIPT);
+    node.write("/run/node/restarts", "");
+    prepare(&node);
+    node.start_containerd();
+    node.import(&Image::pause());
+    node
+}
+
+fn stock_node() -> Node {
+    start(stock(), |_| ())
+}
+
+fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
+}
+
+fn packaging_file(name: &str) -> String {
+    std::fs::read_to_string(repository().join("packaging").join(name)).expect(name)
+}
+
+/// The plugin whose table holds the handlers, in the config that the node starts with.
+fn plugin(node: &Node) -> &'static str {
+    match node.version().0 {
+        1 => "io.containerd.grpc.v1.cri",
+        _ => "io.containerd.cri.v1.runtime",
+    }
+}
+
+trait Operate {
+    fn cli(&self, args: &[&str]) -> Output;
+    /// Runs `install` or `uninstall`, with the node's restart command.
+    fn change(&self, args: &[&str]) -> Output;
+    fn json(&self, args: &[&str]) -> Value;
+    fn restarts(&self) -> usize;
+    fn edit_config(&self, edit: impl FnOnce(String) -> String);
+    /// The name, mode and checksum of everything that an install may touch.
+    fn files(&self) -> String;
+    /// The CRI config that the running daemon reports.
+    fn served(&self) -> Value;
+    fn assert_gpu_pod_works(&self, handler: &str) -> Result;
+    fn assert_plain_pod_works(&self, handler: &str) -> Result;
+}
+
+impl Operate for Node {
+    fn cli(&self, args: &[&str]) -> Output {
+        self.run(&[&[CLI], args].concat())
+    }
+
+    fn change(&self, args: &[&str]) -> Output {
+        self.cli(&[args, &[RESTART]].concat())
+    }
+
+    fn json(&self, args: &[&str]) -> Value {
+        let output = self.cli(&[args, &["--json"]].concat());
+        serde_json::from_str(&output.stdout).unwrap_or_else(|_| panic!("{output:#?}"))
+    }
+
+    fn restarts(&self) -> usize {
+        self.read("/run/node/restarts").len()
+    }
+
+    fn edit_config(&self, edit: impl FnOnce(String) -> String) {
+        self.write(CONFIG, edit(self.read(CONFIG)));
+    }
+
+    fn files(&self) -> String {
+        self.sh(
+            "find /etc/containerd /etc/cdi /etc/cdi-shim /etc/eks /usr/local/bin /var/lib/rancher \
+                /var/lib/cdi-shim/install -printf '%p %M %u\\n' -type f -exec cksum {} + | sort",
+        )
+    }
+
+    fn served(&self) -> Value {
+        testnode::eventually("containerd serves CRI", || self.cri().is_ready());
+        let request = k8s_cri::v1::StatusRequest { verbose: true };
+        let status = testnode::call(self.cri().runtime().status(request)).expect("CRI status");
+        serde_json::from_str(&status.info["config"]).expect("the config is JSON")
+    }
+
+    fn assert_gpu_pod_works(&self, handler: &str) -> Result {
+        self.served();
+        let pod = self.pod().handler(handler).run()?;
+        let smi = pod.container(&Image::debian(), &["nvidia-smi", "-L"]);
+        let output = smi.env("NVIDIA_VISIBLE_DEVICES=2").run()?;
+        assert_eq!(
+            output.success(),
+            Driver::Mokka.listing(&[2]),
+            "handler {handler:?}"
+        );
+        pod.remove()
+    }
+
+    fn assert_plain_pod_works(&self, handler: &str) -> Result {
+        self.served();
+        let pod = self.pod().handler(handler).run()?;
+        let shim = self.read(self.bundle(&pod.id) + "/shim-binary-path");
+        assert_eq!(shim, Shim::Stock.path());
+        assert_eq!(pod.script("echo plain").run()?.success(), "plain\n");
+        pod.remove()
+    }
+}
+
+/// A pod that must live through whatever the test does next.
+struct Bystander<'a> {
+    pod: Pod<'a>,
+    container: Container<'a>,
+}
+
+impl<'a> Bystander<'a> {
+    fn start(node: &'a Node) -> Result<Self> {
+        node.served();
+        let pod = node.pod().run()?;
+        let container = pod.script("exec sleep 1000").start()?;
+        Ok(Self { pod, container })
+    }
+
+    fn assert_alive_and_remove(self, node: &Node) -> Result {
+        node.served();
+        assert!(self.pod.is_ready()?);
+        assert_eq!(
+            self.container.exec(&["echo", "alive"])?.success(),
+            "alive\n"
+        );
+        self.pod.remove()
+    }
+}
+
+#[track_caller]
+fn assert_exit(output: &Output, status: u32, words: &[&str]) {
+    assert_eq!(output.status, status, "{output:#?}");
+    let text = format!("{}{}", output.stdout, output.stderr);
+    for word in words {
+        assert!(text.contains(word), "no {word:?} in:\n{text}");
+    }
+}

@@ -1,0 +1,152 @@
+//! EKS on AL2023. `write_config` is a STAND-IN for nodeadm.
+
+use serde_json::Value;
+use testnode::{Node, Result, SHIM_PATH};
+
+use super::{assert_base_spec_applies, merge, runnable, write_base_spec};
+use crate::operator::packages::deliver;
+use crate::operator::{CONFIG, Operate, assert_exit, packaging_file, plugin, start, stock};
+
+const DROP_INS: &str = "/etc/eks/nodeadm.d";
+const WRAPPER: &str = "/usr/bin/nvidia-container-runtime";
+
+/// One handler, named for the AMI's kind, and no imports.
+fn template(node: &Node) -> String {
+    let (name, binary) = if node.exists(WRAPPER) {
+        ("nvidia", WRAPPER)
+    } else {
+        ("runc", "/usr/sbin/runc")
+    };
+    let (version, cri) = (node.version().0 + 1, plugin(node));
+    format!(
+        "version = {version}\nroot = '/var/lib/containerd'\nstate = '/run/containerd'\n\
+         [grpc]\naddress = '/run/containerd/containerd.sock'\n\
+         [plugins.'{cri}']\nenable_cdi = true\n\
+         [plugins.'{cri}'.containerd]\ndefault_runtime_name = '{name}'\n\
+         [plugins.'{cri}'.containerd.runtimes.{name}]\nruntime_type = 'io.containerd.runc.v2'\n\
+         base_runtime_spec = '/etc/containerd/base-runtime-spec.json'\n\
+         [plugins.'{cri}'.containerd.runtimes.{name}.options]\n\
+         BinaryName = '{binary}'\nSystemdCgroup = true\n"
+    )
+}
+
+/// Writes the root file anew from the template, the user data and the drop-in folder. Returns its
+/// text as EKS would have it.
+fn write_config(node: &Node, user_data: Option<String>) -> String {
+    let mut config = template(node).parse().unwrap();
+    let drop_ins = node
+        .list(DROP_INS)
+        .into_iter()
+        .map(|name| node.read(format!("{DROP_INS}/{name}")));
+    for yaml in user_data.into_iter().chain(drop_ins) {
+        let node_config: Value = serde_saphyr::from_str(&yaml).unwrap();
+        assert_eq!(node_config["apiVersion"], "node.eks.aws/v1alpha1");
+        assert_eq!(node_config["kind"], "NodeConfig");
+        let fragment = node_config["spec"]["containerd"]["config"]
+            .as_str()
+            .unwrap();
+        assert!(
+            fragment.contains(plugin(node)),
+            "nodeadm would take the wrong template"
+        );
+        merge(&mut config, fragment.parse().unwrap());
+    }
+    node.write(CONFIG, runnable(node, &config.to_string()));
+    config.to_string()
+}
+
+fn boot(node: &Node) {
+    write_config(node, None);
+    node.restart_containerd();
+}
+
+pub fn prepare(node: &Node, nvidia_ami: bool) {
+    write_base_spec(node, "/etc/containerd/base-runtime-spec.json");
+    node.sh("mv /usr/local/bin/runc /usr/sbin/runc");
+    node.write_program("/usr/bin/nodeadm", "#!/bin/sh\n");
+    if nvidia_ami {
+        node.write_program(WRAPPER, "#!/bin/sh\nexec runc \"$@\"\n");
+    }
+    write_config(node, None);
+}
+
+fn assert_systemd_driver_and_runc(node: &Node, runc: &str) {
+    for name in ["nvidia", "nvidia-cdi", "nvidia-legacy", "runc"] {
+        let options = &node.served()["containerd"]["runtimes"][name]["options"];
+        assert_eq!(options["SystemdCgroup"], true, "{name}");
+        assert_eq!(options["BinaryName"], runc, "{name}");
+    }
+}
+
+#[test]
+fn the_launch_templates_user_data_makes_a_gpu_node() -> Result {
+    let node = start(stock(), |node| prepare(node, true));
+    let tarball = deliver(&node, ".tar.gz");
+    node.write_program(
+        "/usr/local/bin/aws",
+        format!("#!/bin/sh\n[ \"$4\" = s3://bucket/key ] && cp {tarball} \"$5\"\n"),
+    );
+    node.sh("mkdir /run/node/tmp");
+    let node_config = format!("eks/nodeconfig-containerd-{}.yaml", node.version().0);
+    let parts = |sum: &str| -> Vec<String> {
+        let user_data = packaging_file("eks/terraform/user-data.tftpl")
+            .replace("${tarball_uri}", "s3://bucket/key")
+            .replace("${tarball_sha256}", sum)
+            .replace("${fetch}", &packaging_file("eks/fetch.sh"))
+            .replace("${node_config}", &packaging_file(&node_config));
+        let bodies = user_data
+            .split("\n--CDISHIM")
+            .skip(1)
+            .filter_map(|part| part.split_once("\n\n"));
+        bodies.map(|(_, body)| body.to_owned()).collect()
+    };
+    let cloud_init =
+        |script: &str| node.run(&["env", "TMPDIR=/run/node/tmp", "bash", "-c", script]);
+    cloud_init(&parts(&"0".repeat(64))[0]).failure();
+    assert!(
+        !node.exists(SHIM_PATH),
+        "a tarball with the wrong sum is not unpacked"
+    );
+    let [script, node_config] = parts(&node.sh(&format!("sha256sum {tarball}"))[..64])
+        .try_into()
+        .unwrap();
+    cloud_init(&script).success();
+
+    // First as written, which only a machine with systemd could run pods on.
+    node.write(CONFIG, write_config(&node, Some(node_config.clone())));
+    node.restart_containerd();
+    assert_systemd_driver_and_runc(&node, "/usr/sbin/runc");
+    write_config(&node, Some(node_config));
+    node.restart_containerd();
+    node.run(&["cdi-shim", "doctor", "--strict"]).success();
+    node.assert_gpu_pod_works("")?;
+    node.assert_plain_pod_works("runc")?;
+    assert_base_spec_applies(&node)
+}
+
+#[test]
+fn an_install_on_a_live_node_survives_nodeadms_rewrite() -> Result {
+    let node = start(stock(), |node| prepare(node, true));
+    let (files, served) = (node.files(), node.served());
+    node.change(&["install"]).success();
+    boot(&node);
+    node.assert_gpu_pod_works("")?;
+    node.assert_plain_pod_works("runc")?;
+    assert_base_spec_applies(&node)?;
+    assert_exit(&node.change(&["install"]), 0, &["No file needs to change"]);
+
+    node.change(&["uninstall"]).success();
+    assert_eq!(node.served(), served);
+    boot(&node);
+    assert_eq!((node.files(), node.restarts()), (files, 2));
+    Ok(())
+}
+
+#[test]
+fn the_systemd_cgroup_driver_is_inherited() {
+    let node = start(stock(), |node| prepare(node, true));
+    node.write(CONFIG, template(&node));
+    node.change(&["install", "--no-restart"]).success();
+    node.restart_containerd();
+    assert_systemd_driver_and_runc(&node, "runc");
+}

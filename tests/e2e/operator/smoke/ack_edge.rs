@@ -1,0 +1,100 @@
+//! ACK Edge: no network, a version 2 file, NVIDIA's runtime as the default and no CDI spec.
+
+use serde_json::json;
+use testnode::{Driver, Image, Node, Result};
+
+use crate::operator::packages::deliver;
+use crate::operator::platforms::runnable;
+use crate::operator::{CLI, CONFIG, Operate, assert_exit, packaging_file, start, stock};
+
+const DRIVER: Driver = Driver::Generated;
+const ACK_CONFIG: &str = "version = 2
+[plugins.'io.containerd.grpc.v1.cri'.registry.mirrors.'images.invalid']
+endpoint = ['https://mirror.invalid']
+[plugins.'io.containerd.grpc.v1.cri'.containerd]
+default_runtime_name = 'nvidia'
+[plugins.'io.containerd.grpc.v1.cri'.containerd.runtimes.nvidia]
+runtime_type = 'io.containerd.runc.v2'
+options = { BinaryName = '/usr/bin/nvidia-container-runtime', SystemdCgroup = true }
+";
+
+/// A STAND-IN for nvidia-ctk 1.13, which names devices one way for each run.
+const OLD_NVIDIA_CTK: &str = r#"#!/bin/bash
+names=index output=/dev/stdout
+while [ $# != 0 ]; do
+    case $1 in
+    --version) echo "NVIDIA Container Toolkit CLI version 1.13.0"; exit ;;
+    --device-name-strategy=*) names=${1#*=} ;;
+    --device-name-strategy) names=$2 ;;
+    --output=*) output=${1#*=} ;;
+    --output) output=$2 ;;
+    esac
+    shift
+done
+cat "/run/node/$names.json" >"$output"
+"#;
+
+fn prepare(node: &Node) {
+    node.write(CONFIG, runnable(node, ACK_CONFIG));
+    node.write_program(
+        "/usr/bin/nvidia-container-runtime",
+        "#!/bin/sh\nexec runc \"$@\"\n",
+    );
+    node.remove(Driver::SPEC_PATH);
+    node.remove("/opt/cdi-shim");
+    for (names, other) in [("index", true), ("uuid", false)] {
+        let mut spec = DRIVER.spec();
+        let is_uuid = |name: &serde_json::Value| name.as_str().unwrap().starts_with("GPU-");
+        let devices = spec["devices"].as_array_mut().unwrap();
+        devices.retain(|it| it["name"] == json!("all") || is_uuid(&it["name"]) != other);
+        node.write(format!("/run/node/{names}.json"), spec.to_string());
+    }
+}
+
+fn assert_both_names_work(node: &Node) -> Result {
+    node.served();
+    let pod = node.pod().run()?;
+    let request = format!("NVIDIA_VISIBLE_DEVICES=1,{}", DRIVER.uuid(6));
+    let output = pod
+        .container(&Image::debian(), &["nvidia-smi", "-L"])
+        .env(&request)
+        .run()?;
+    assert_eq!(output.success(), DRIVER.listing(&[1, 6]));
+    pod.remove()
+}
+
+#[test]
+fn an_offline_install_over_nvidias_default_handler() -> Result {
+    let node = start(stock().driver(DRIVER), prepare);
+    node.sh(&format!("tar -xzf {} -C /opt", deliver(&node, ".tar.gz")));
+    let (files, config, served) = (node.files(), node.read(CONFIG), node.served());
+
+    assert_exit(&node.change(&["install"]), 1, &["nvidia-ctk", "spec"]);
+    node.write_program("/usr/bin/nvidia-ctk", OLD_NVIDIA_CTK);
+    assert_exit(&node.change(&["install", "--dry-run"]), 0, &["nvidia-ctk"]);
+    assert_eq!(
+        (node.files(), node.list("/run/cdi")),
+        (files.clone(), vec![])
+    );
+    node.change(&["install"]).success();
+    assert_both_names_work(&node)?;
+    node.assert_plain_pod_works("runc")?;
+
+    // An upgrade of the node rewrites the config, and its reboot empties /run.
+    node.kill_containerd();
+    node.write(CONFIG, config);
+    node.remove("/run/cdi");
+    let unit = packaging_file("ack-edge/cdi-shim.service");
+    let at_boot = unit
+        .lines()
+        .find_map(|line| line.strip_prefix("ExecStart="))
+        .unwrap();
+    assert!(at_boot.starts_with(CLI) && at_boot.ends_with("--no-restart"));
+    node.sh(at_boot);
+    node.start_containerd();
+    assert_both_names_work(&node)?;
+
+    node.change(&["uninstall"]).success();
+    assert_eq!((node.files(), node.served()), (files, served));
+    Ok(())
+}

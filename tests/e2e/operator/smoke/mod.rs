@@ -1,0 +1,6 @@
+//! What differs between containerd releases, and so runs on each.
+
+mod ack_edge;
+mod install;
+mod mokka;
+mod rollback;
