@@ -15,18 +15,19 @@ use std::time::UNIX_EPOCH;
 
 use nix::dir::{Dir, Type};
 use nix::errno::Errno;
-use nix::fcntl::{AtFlags, OFlag, open, openat, readlinkat, renameat};
+use nix::fcntl::{
+    AtFlags, OFlag, OpenHow, ResolveFlag, open, openat, openat2, readlinkat, renameat,
+};
 use nix::libc;
 use nix::sys::stat::{FchmodatFlags, FileStat, Mode, fchmodat, fstat, fstatat, mkdirat};
 use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
-use pathrs::flags::OpenFlags;
 
 /// Look-ups and directory entries that one pass may spend. The largest images need a tenth.
 const MAX_VISITS: usize = 250_000;
 /// Missing directories and dangling links on the way to one new path.
 const MAX_DEPTH: usize = 128;
 /// The kernel gives up on a `..` whenever anything on the host is mounted or renamed meanwhile.
-const MAX_ATTEMPTS: usize = 1000;
+const MAX_ATTEMPTS: usize = 100_000;
 const HANDLE: OFlag = OFlag::O_PATH
     .union(OFlag::O_NOFOLLOW)
     .union(OFlag::O_CLOEXEC);
@@ -101,25 +102,43 @@ impl Root {
         Ok(())
     }
 
-    fn look_up<T>(&self, find: impl Fn() -> Result<T, pathrs::error::Error>) -> io::Result<T> {
+    /// The kernel resolves the path where it can. `pathrs` would ask it too, but spends four more
+    /// calls on each path that is absent, so it is kept for kernels without `openat2`.
+    fn look_up(&self, path: &Path, flags: OFlag) -> io::Result<OwnedFd> {
         self.spend(1)?;
-        for _ in 0..MAX_ATTEMPTS {
-            match find() {
-                Ok(found) => return Ok(found),
-                Err(error) => match error.kind() {
-                    pathrs::error::ErrorKind::OsError(Some(libc::EAGAIN)) => {}
-                    pathrs::error::ErrorKind::OsError(Some(code)) => {
-                        return Err(io::Error::from_raw_os_error(code));
-                    }
-                    _ => return Err(io::Error::other(error)),
-                },
-            }
+        let how = OpenHow::new()
+            .flags(flags | OFlag::O_CLOEXEC)
+            .resolve(ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_MAGICLINKS);
+        let mut attempts = (0..MAX_ATTEMPTS).map(|_| openat2(&self.root, path, how));
+        match attempts.find(|outcome| !matches!(outcome, Err(Errno::EAGAIN))) {
+            // Seccomp filters give either for a call that they do not know.
+            Some(Err(Errno::ENOSYS | Errno::EPERM)) => {}
+            outcome => return Ok(outcome.unwrap_or(Err(Errno::EAGAIN))?),
         }
-        Err(Errno::EAGAIN.into())
+        let found = self
+            .root
+            .resolve(path)
+            .map_err(|error| match error.kind() {
+                pathrs::error::ErrorKind::OsError(Some(code)) => io::Error::from_raw_os_error(code),
+                _ => io::Error::other(error),
+            })?;
+        match flags {
+            OFlag::O_PATH => Ok(found.into()),
+            _ => self.reopen(&found, flags),
+        }
+    }
+
+    fn reopen(&self, handle: &impl AsFd, flags: OFlag) -> io::Result<OwnedFd> {
+        Ok(openat(
+            &self.descriptors,
+            &*number(handle),
+            flags | OFlag::O_CLOEXEC,
+            Mode::empty(),
+        )?)
     }
 
     fn resolve(&self, path: &Path) -> io::Result<OwnedFd> {
-        Ok(self.look_up(|| self.root.resolve(path))?.into())
+        self.look_up(path, OFlag::O_PATH)
     }
 
     pub fn find(&self, path: impl AsRef<Path>) -> io::Result<Handle> {
@@ -147,14 +166,9 @@ impl Root {
             ));
         }
         // O_NONBLOCK: another container may hold a lease on a file in a shared volume.
-        let flags = OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
-        Ok(openat(
-            &self.descriptors,
-            &*number(&handle.fd),
-            flags,
-            Mode::empty(),
-        )?
-        .into())
+        Ok(self
+            .reopen(&handle.fd, OFlag::O_RDONLY | OFlag::O_NONBLOCK)?
+            .into())
     }
 
     pub fn read(&self, path: impl AsRef<Path>, limit: usize) -> io::Result<Vec<u8>> {
@@ -175,8 +189,7 @@ impl Root {
 
     /// Opens a directory for [`Root::list`].
     pub fn open_directory(&self, path: &Path) -> io::Result<Handle> {
-        let flags = OpenFlags::O_RDONLY | OpenFlags::O_DIRECTORY;
-        Handle::new(self.look_up(|| self.root.open_subpath(path, flags))?.into())
+        Handle::new(self.look_up(path, OFlag::O_RDONLY | OFlag::O_DIRECTORY)?)
     }
 
     /// The entries of a directory whose names are wanted, in no order.

@@ -31,6 +31,7 @@ mod events;
 mod faulty_runc;
 mod host;
 mod image;
+pub mod images;
 mod leaks;
 mod metrics;
 mod node;

@@ -1,11 +1,12 @@
 //! Finds the libraries of one directory and makes their soname links, by ldconfig's rules.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
+use foldhash::{HashMap, HashMapExt};
 use nix::dir::Type;
 
 use super::conf::as_path;
