@@ -42,3 +42,38 @@ fn minor(instance: &Path) -> Option<u32> {
     let minor = lines.find_map(|line| line.strip_prefix("DeviceFileMinor:"))?;
     minor.trim().parse().ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn spec(nodes: &str) -> Spec {
+        let device = format!("{{name: a, containerEdits: {{deviceNodes: [{nodes}]}}}}");
+        Spec::parse(&format!(
+            "cdiVersion: 0.3.0\nkind: a/b\ndevices: [{device}]"
+        ))
+        .unwrap()
+    }
+
+    #[test]
+    fn follows_the_driver_s_instances() {
+        let root = tempfile::tempdir().unwrap();
+        let whole = spec("{path: /dev/nvidia0}");
+        let sliced =
+            spec("{path: /dev/nvidia-caps/nvidia-cap12}, {path: /dev/nvidia-caps/nvidia-cap13}");
+        let changed = || [&whole, &sliced].map(|spec| layout_changed(spec, root.path()));
+        let create = |instance: &str, minor: u32| {
+            let folder = root.path().join("gpu0/mig").join(instance);
+            fs::create_dir_all(&folder).unwrap();
+            let access = format!("DeviceFileMinor: {minor}\nDeviceFileMode: 292\n");
+            fs::write(folder.join("access"), access).unwrap();
+        };
+        assert_eq!(changed(), [false, false], "no driver, no opinion");
+        create("gi1", 12);
+        assert_eq!(changed(), [false, true]);
+        create("gi1/ci0", 13);
+        assert_eq!(changed(), [true, false]);
+        create("gi1/ci1", 14);
+        assert_eq!(changed(), [true, true]);
+    }
+}

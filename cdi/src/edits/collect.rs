@@ -237,7 +237,7 @@ fn given_list(items: &[String]) -> Option<Vec<String>> {
 fn oci_mount(mount: &Mount, keep_private: bool) -> oci::Mount {
     let mut options = given_list(&mount.options);
     let propagation = mounts::propagation(mount.options.iter().map(String::as_str));
-    if keep_private && mount.is_bind() && propagation.is_none() {
+    if keep_private && mount.is_bind() && matches!(propagation, None | Some("shared")) {
         options.get_or_insert_default().push("rprivate".into());
     }
     let mut converted = oci::Mount::default();

@@ -73,6 +73,10 @@ impl Allocation {
         !self.nodes.is_empty() || names.any(|name| is_gpu_kind(&name.kind, settings))
     }
 
+    fn passed(&self) -> Identity {
+        self.nodes.iter().filter_map(host_number).collect()
+    }
+
     /// Whether a plugin gave this very name.
     pub fn lists(&self, name: &DeviceName) -> bool {
         self.keys.contains(&name.key())
@@ -88,7 +92,7 @@ impl Allocation {
         let related = |name: &&DeviceName| are_related(&name.kind, kind, settings);
         let mut names: Vec<_> = self.distinct.iter().filter(related).cloned().collect();
         if names.is_empty() && !self.nodes.is_empty() && is_gpu_kind(kind, settings) {
-            let passed: Identity = self.nodes.iter().filter_map(host_number).collect();
+            let passed = self.passed();
             let mut seen = HashSet::new();
             names = specs().names(kind);
             names.retain(|name| {
@@ -119,6 +123,7 @@ impl Allocation {
         let mut allocated = self.names.iter().filter(related);
         identity(name, specs).is_some_and(|wanted| {
             allocated.any(|other| identity(other, specs).as_ref() == Some(&wanted))
+                || is_gpu_kind(&name.kind, settings) && wanted.is_subset(&self.passed())
         }) || is_in_bundle(name, config, specs)
     }
 }

@@ -1,6 +1,7 @@
 //! The CDI specification's schema, through version 1.1.0.
 
 mod any_case;
+mod fault;
 mod validate;
 
 use std::collections::BTreeMap;
@@ -10,8 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use any_case::AnyCase;
 
 /// Declares structs that read as the reference implementation's do: field names in any letter
-/// case, null for an absent field, and no unknown or repeated field. Each is checked as soon as it
-/// is read, so that the parser can say on which line it is wrong.
+/// case, null for an absent field, and no unknown or repeated field.
 macro_rules! schema {
     ($(
         $(#[$doc:meta])*
@@ -28,9 +28,7 @@ macro_rules! schema {
 
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                let value = Self::deserialize(AnyCase(deserializer))?;
-                value.validate().map_err(serde::de::Error::custom)?;
-                Ok(value)
+                Self::deserialize(AnyCase(deserializer))
             }
         }
 
@@ -115,6 +113,12 @@ schema! {
 impl Spec {
     /// Reads and validates a spec in YAML or JSON. The error gives the line and the cause.
     pub fn parse(text: &str) -> Result<Self, String> {
+        let spec = Self::parse_unchecked(text)?;
+        spec.validate().map_err(|fault| fault.describe(text))?;
+        Ok(spec)
+    }
+
+    fn parse_unchecked(text: &str) -> Result<Self, String> {
         if !text.trim_start().starts_with('{') {
             return Self::parse_yaml(text);
         }

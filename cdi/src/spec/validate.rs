@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 use std::iter;
 
+use super::fault::Fault;
 use super::{ContainerEdits, Device, DeviceNode, Hook, IntelRdt, Mount, NetDevice, Spec};
 use crate::error::quoted;
 use crate::name;
 
-type Checked = Result<(), String>;
+type Checked = Result<(), Fault>;
 
 /// Every released version, oldest first.
 const VERSIONS: [&str; 10] = [
@@ -24,9 +25,9 @@ const HOOK_NAMES: [&str; 6] = [
 ];
 
 macro_rules! ensure {
-    ($condition:expr, $($message:tt)+) => {
+    ($field:expr, $condition:expr, $($message:tt)+) => {
         if !$condition {
-            return Err(format!($($message)+));
+            return Err(Fault::new($field, format!($($message)+)));
         }
     };
 }
@@ -36,23 +37,30 @@ impl Spec {
         let version = self.cdi_version.strip_prefix('v');
         let version = version.unwrap_or(&self.cdi_version);
         ensure!(
+            "cdiVersion",
             VERSIONS.contains(&version),
             "cdiVersion {} is not one of {}",
             quoted(&self.cdi_version),
             VERSIONS[2..].join(", ")
         );
         ensure!(
+            "kind",
             name::is_kind(&self.kind),
             "kind {} is not of the form vendor.com/class",
             quoted(&self.kind)
         );
-        ensure!(!self.devices.is_empty(), "the spec has no devices");
-        if let Some(name) = repeated(self.devices.iter().map(|device| &device.name)) {
-            return Err(format!("device {} is defined twice", quoted(name)));
-        }
+        ensure!(
+            "devices",
+            !self.devices.is_empty(),
+            "the spec has no devices"
+        );
+        each("devices", &self.devices, Device::validate)?;
+        distinct("devices", &self.devices, |device| &device.name)?;
+        self.container_edits.validate()?;
         let (needed, feature) = self.needed_version();
         // Every part of every version is one digit, so they sort as text.
         ensure!(
+            "cdiVersion",
             version >= needed,
             "cdiVersion {version} is too low: {feature} needs {needed}"
         );
@@ -95,43 +103,53 @@ impl Spec {
 }
 
 impl Device {
-    pub(super) fn validate(&self) -> Checked {
+    fn validate(&self) -> Checked {
         ensure!(
+            "name",
             name::is_device_name(&self.name),
             "device name {} must be letters and digits, with _ - . or : between them",
             quoted(&self.name)
         );
         ensure!(
+            "containerEdits",
             self.container_edits != ContainerEdits::default(),
             "device {} has no containerEdits",
             quoted(&self.name)
         );
-        Ok(())
+        self.container_edits.validate()
     }
 }
 
 impl ContainerEdits {
-    pub(super) fn validate(&self) -> Checked {
-        let interfaces = self.net_devices.iter();
-        let twice = repeated(interfaces.clone().map(|it| &it.host_interface_name))
-            .or_else(|| repeated(interfaces.map(|it| &it.name)));
-        if let Some(name) = twice {
-            return Err(format!("netDevices has {} twice", quoted(name)));
-        }
+    fn validate(&self) -> Checked {
+        let interfaces = &self.net_devices;
         validate_env(&self.env)
+            .and_then(|()| each("deviceNodes", &self.device_nodes, DeviceNode::validate))
+            .and_then(|()| each("mounts", &self.mounts, Mount::validate))
+            .and_then(|()| each("hooks", &self.hooks, Hook::validate))
+            .and_then(|()| each("netDevices", interfaces, NetDevice::validate))
+            .and_then(|()| distinct("netDevices", interfaces, |it| &it.host_interface_name))
+            .and_then(|()| distinct("netDevices", interfaces, |it| &it.name))
+            .and_then(|()| {
+                let checked = self.intel_rdt.as_deref().map_or(Ok(()), IntelRdt::validate);
+                checked.map_err(|fault| fault.within("intelRdt"))
+            })
+            .map_err(|fault| fault.within("containerEdits"))
     }
 }
 
 impl DeviceNode {
-    pub(super) fn validate(&self) -> Checked {
-        ensure!(!self.path.is_empty(), "a device node has no path");
+    fn validate(&self) -> Checked {
+        ensure!("path", !self.path.is_empty(), "a device node has no path");
         ensure!(
+            "type",
             matches!(&*self.node_type, "" | "b" | "c" | "u" | "p"),
             "device node {} has type {}, not b, c, u or p",
             quoted(&self.path),
             quoted(&self.node_type)
         );
         ensure!(
+            "permissions",
             self.permissions == "none" || self.permissions.chars().all(|it| "rwm".contains(it)),
             "device node {} has permissions {}, not none or letters from rwm",
             quoted(&self.path),
@@ -139,6 +157,7 @@ impl DeviceNode {
         );
         // In a cgroup rule a negative number is a wildcard.
         ensure!(
+            if self.major < 0 { "major" } else { "minor" },
             self.major >= 0 && self.minor >= 0,
             "device node {} has a negative major or minor",
             quoted(&self.path)
@@ -148,8 +167,9 @@ impl DeviceNode {
 }
 
 impl Mount {
-    pub(super) fn validate(&self) -> Checked {
+    fn validate(&self) -> Checked {
         ensure!(
+            "containerPath",
             !self.host_path.is_empty() && !self.container_path.is_empty(),
             "the mount of {} at {} needs both hostPath and containerPath",
             quoted(&self.host_path),
@@ -160,14 +180,16 @@ impl Mount {
 }
 
 impl Hook {
-    pub(super) fn validate(&self) -> Checked {
+    fn validate(&self) -> Checked {
         ensure!(
+            "hookName",
             HOOK_NAMES.contains(&&*self.hook_name),
             "hookName {} is not one of {}",
             quoted(&self.hook_name),
             HOOK_NAMES.join(", ")
         );
         ensure!(
+            "path",
             !self.path.is_empty(),
             "a {} hook has no path",
             self.hook_name
@@ -177,10 +199,11 @@ impl Hook {
 }
 
 impl IntelRdt {
-    pub(super) fn validate(&self) -> Checked {
+    fn validate(&self) -> Checked {
         let id = &*self.clos_id;
         let is_file_name = id.len() < 4096 && !id.contains(['/', '\n']) && id != "." && id != "..";
         ensure!(
+            "closID",
             id == "/" || is_file_name,
             "closID {} is neither / nor a file name",
             quoted(id)
@@ -190,8 +213,9 @@ impl IntelRdt {
 }
 
 impl NetDevice {
-    pub(super) fn validate(&self) -> Checked {
+    fn validate(&self) -> Checked {
         ensure!(
+            "name",
             !self.host_interface_name.is_empty() && !self.name.is_empty(),
             "a net device needs both hostInterfaceName and name"
         );
@@ -200,17 +224,32 @@ impl NetDevice {
 }
 
 fn validate_env(entries: &[String]) -> Checked {
-    for entry in entries {
+    each("env", entries, |entry| {
         ensure!(
+            "",
             entry.find('=').is_some_and(|at| at > 0),
             "env entry {} is not of the form NAME=value",
             quoted(entry)
         );
-    }
-    Ok(())
+        Ok(())
+    })
 }
 
-fn repeated<'a>(mut names: impl Iterator<Item = &'a String>) -> Option<&'a String> {
-    let mut seen = HashSet::new();
-    names.find(|name| !seen.insert(*name))
+fn distinct<T>(field: &str, items: &[T], name: fn(&T) -> &String) -> Checked {
+    let mut seen = HashSet::with_capacity(items.len());
+    each(field, items, |item| {
+        let name = name(item);
+        ensure!(
+            "name",
+            seen.insert(name),
+            "{field} has {} twice",
+            quoted(name)
+        );
+        Ok(())
+    })
+}
+
+fn each<'a, T>(field: &str, items: &'a [T], mut check: impl FnMut(&'a T) -> Checked) -> Checked {
+    let mut numbered = items.iter().enumerate();
+    numbered.try_for_each(|(at, item)| check(item).map_err(|it| it.within(at).within(field)))
 }
