@@ -13,6 +13,7 @@ packages=(
     iproute2
     libc6-dev
     libprotobuf-dev
+    musl-tools
     patchelf
     protobuf-compiler
     rpm
@@ -63,3 +64,4 @@ flock 9
 install_missing "${packages[@]}"
 refresh unpack.sh
 refresh fixtures.sh "$cache/unpack.stamp" "$here"/../fixtures/*.c
+refresh hook-fixtures.sh "$here"/../fixtures/hooks/*.c
