@@ -23,7 +23,7 @@ pub fn set(path: &Path, text: Option<&str>) -> Result<()> {
 
 /// Replaces the file by rename. `mode` applies only if it is new.
 pub fn replace(path: &Path, content: &[u8], mode: u32) -> Result<()> {
-    let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let target = resolved(path);
     let staged = beside(&target, "new");
     let write = || {
         if let Some(folder) = target.parent() {
@@ -44,7 +44,7 @@ pub fn replace(path: &Path, content: &[u8], mode: u32) -> Result<()> {
         sync_folder(&target)
     };
     write()
-        .inspect_err(|_| drop(fs::remove_file(&staged)))
+        .inspect_err(|_| remove_draft(path))
         .with_context(|| format!("cannot write {path:?}"))
 }
 
@@ -55,10 +55,19 @@ pub fn rename(from: &Path, to: &Path) -> Result<()> {
 }
 
 pub fn remove(path: &Path) -> Result<()> {
-    let _ = fs::remove_file(beside(path, "new"));
+    remove_draft(path);
     if_present(fs::remove_file(path).and_then(|()| sync_folder(path)))
         .map(drop)
         .with_context(|| format!("cannot remove {path:?}"))
+}
+
+/// Removes what a `replace` that was cut short has left.
+pub fn remove_draft(path: &Path) {
+    let _ = fs::remove_file(beside(&resolved(path), "new"));
+}
+
+fn resolved(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.to_owned())
 }
 
 /// A hidden neighbour. The name is fixed so that an interrupted run leaves one at most.

@@ -86,7 +86,7 @@ pub fn append(table: &mut dyn TableLike, key: &str, entry: &str) -> Result<()> {
     Ok(())
 }
 
-pub fn plain(value: &toml_edit::Value) -> Option<Value> {
+fn plain(value: &toml_edit::Value) -> Option<Value> {
     value.clone().decorated("", "").to_string().parse().ok()
 }
 

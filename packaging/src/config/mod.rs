@@ -15,6 +15,9 @@ pub const STOCK_HANDLER: &str = "runc";
 pub const RUNC_TYPE: &str = "io.containerd.runc.v2";
 pub const SHIM_NAME: &str = "containerd-shim-cdi-v2";
 
+/// The handlers' options, for a containerd that cannot pass them. Pods read it while they live.
+pub const OPTIONS_FILE: &str = "/var/lib/cdi-shim/install/options.toml";
+
 /// The name of the plugin table that holds the handlers in a file of this `version`.
 pub fn cri_plugin(version: i64) -> &'static str {
     match version {

@@ -9,7 +9,7 @@ use toml::{Table, Value};
 use super::document::{self, Document, strings};
 use super::effective::{Handler, Handlers};
 use super::tree::Tree;
-use super::{DEFAULT_HANDLER, HANDLERS, RUNC_TYPE, STOCK_HANDLER};
+use super::{DEFAULT_HANDLER, HANDLERS, OPTIONS_FILE, RUNC_TYPE, SHIM_NAME, STOCK_HANDLER};
 
 /// What to register.
 pub struct Registration<'a> {
@@ -18,6 +18,9 @@ pub struct Registration<'a> {
     pub runc: Option<&'a str>,
     /// The runtime that NVIDIA's wrapper calls on this node.
     pub wrapped_runc: &'a str,
+    /// Whether to name the shim as the `runtime_type` too. containerd 1.6 then passes on no option
+    /// but `ConfigPath`.
+    pub as_type: bool,
 }
 
 /// The keys to merge into the CRI plugin's `containerd` table.
@@ -45,6 +48,12 @@ impl Registration<'_> {
             let mut handler = inherit(base, existing, runc);
             let shim = self.shim.to_str().context("the shim's path is not UTF-8")?;
             handler.insert("runtime_path".into(), shim.into());
+            if self.as_type {
+                handler.insert("runtime_type".into(), shim.into());
+                if let Some(Value::Table(options)) = handler.get_mut("options") {
+                    options.insert("ConfigPath".into(), OPTIONS_FILE.into());
+                }
+            }
             handlers.insert(name.into(), handler.into());
         }
         // The built-in `runc` is no way back: containerd 1 drops it once a file defines any
@@ -103,7 +112,10 @@ impl Section {
 }
 
 fn refuse_other_shim(name: &str, handler: &Handler) -> Result<()> {
-    let kind = handler.text("runtime_type").unwrap_or(RUNC_TYPE);
+    let kind = handler
+        .text("runtime_type")
+        .filter(|it| !it.ends_with(SHIM_NAME));
+    let kind = kind.unwrap_or(RUNC_TYPE);
     let path = handler.text("runtime_path");
     let stock = |path: &&str| Path::new(path).ends_with("containerd-shim-runc-v2");
     let other = path
@@ -126,6 +138,7 @@ fn inherit(base: &Handler, existing: Option<&Handler>, runc: &str) -> Table {
         Some(Value::Table(options)) => options,
         _ => Table::new(),
     };
+    options.remove("ConfigPath");
     // Both are always written: files merge key by key, and an earlier value would show through.
     options.insert("BinaryName".into(), runc.into());
     options.insert("SystemdCgroup".into(), base.systemd_cgroup().into());

@@ -4,8 +4,8 @@ use anyhow::Result;
 use toml::{Table, Value};
 use toml_edit::{Item, TableLike};
 
-use super::document::{self, Document, plain, strings};
-use super::{SHIM_NAME, cri_plugin};
+use super::document::{self, Document, strings};
+use super::{RUNC_TYPE, SHIM_NAME, cri_plugin};
 
 /// The file as it would be without the edit from `before` to `after`. `None` is no file.
 pub fn revert(before: Option<&str>, after: &str, now: Option<&str>) -> Result<Option<String>> {
@@ -73,12 +73,16 @@ pub fn unregister(text: &str) -> Result<String> {
             continue;
         }
         for (_, handler) in file.table(&path)?.iter_mut() {
-            let path = handler.get("runtime_path").and_then(Item::as_value);
-            let is_ours = |it: Value| it.as_str().is_some_and(|it| it.ends_with(SHIM_NAME));
-            if path.and_then(plain).is_some_and(is_ours) {
-                handler
-                    .as_table_like_mut()
-                    .map(|it| it.remove("runtime_path"));
+            let Some(handler) = handler.as_table_like_mut() else {
+                continue;
+            };
+            if names_our_shim(handler.get("runtime_type")) {
+                document::set(handler, "runtime_type", &RUNC_TYPE.into())?;
+                document::child(handler, "options")?.remove("ConfigPath");
+                changed = true;
+            }
+            if names_our_shim(handler.get("runtime_path")) {
+                handler.remove("runtime_path");
                 changed = true;
             }
         }
@@ -88,6 +92,11 @@ pub fn unregister(text: &str) -> Result<String> {
     } else {
         text.to_owned()
     })
+}
+
+fn names_our_shim(item: Option<&Item>) -> bool {
+    item.and_then(Item::as_str)
+        .is_some_and(|it| it.ends_with(SHIM_NAME))
 }
 
 #[cfg(test)]

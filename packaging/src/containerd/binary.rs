@@ -17,6 +17,8 @@ pub struct Binary {
     pub version: String,
     /// From 2.0 an import merges key by key. Before, it replaces a plugin's whole table.
     pub merges_imports: bool,
+    /// Up to 1.6.20, and in 1.7.0, the key is accepted and the stock shim runs all the same.
+    pub ignores_runtime_path: bool,
 }
 
 impl Binary {
@@ -26,13 +28,14 @@ impl Binary {
         let (version, release) = parse_version(&line)
             .with_context(|| format!("{path:?} gives no containerd version: {line:?}"))?;
         ensure!(
-            release >= (1, 6),
-            "containerd {version} has no runtime_path setting: upgrade to 1.6 or later"
+            release >= [1, 6, 0],
+            "containerd {version} is too old: upgrade to 1.6 or later"
         );
         Ok(Self {
             path: path.to_owned(),
             version: version.to_owned(),
-            merges_imports: release >= (2, 0),
+            merges_imports: release[0] >= 2,
+            ignores_runtime_path: release < [1, 6, 21] || release == [1, 7, 0],
         })
     }
 
@@ -43,6 +46,12 @@ impl Binary {
             "migrate"
         } else {
             "dump"
+        };
+        // The daemon does without a root file, but containerd 1's `dump` does not.
+        let root = if root.exists() {
+            root
+        } else {
+            Path::new("/dev/null")
         };
         let mut command = command(&self.path);
         command.arg("--config").arg(root).args(["config", action]);
@@ -83,12 +92,13 @@ fn command(path: &Path) -> Command {
     command
 }
 
-fn parse_version(line: &str) -> Option<(&str, (u32, u32))> {
+fn parse_version(line: &str) -> Option<(&str, [u32; 3])> {
     let version = line.split_whitespace().nth(2)?.trim_start_matches('v');
     let mut numbers = version
         .split(|it: char| !it.is_ascii_digit())
         .map(str::parse);
-    Some((version, (numbers.next()?.ok()?, numbers.next()?.ok()?)))
+    let mut next = || numbers.next()?.ok();
+    Some((version, [next()?, next()?, next()?]))
 }
 
 #[cfg(test)]
@@ -100,12 +110,12 @@ mod tests {
         for (line, release) in [
             (
                 "containerd github.com/containerd/containerd 1.6.20~ds1 1.6.20~ds1-1",
-                Some((1, 6)),
+                Some([1, 6, 20]),
             ),
-            ("containerd containerd.io v2.2.4 abc", Some((2, 2))),
+            ("containerd containerd.io v2.2.4 abc", Some([2, 2, 4])),
             (
                 "containerd github.com/k3s-io/containerd/v2 v2.1.5-k3s1",
-                Some((2, 1)),
+                Some([2, 1, 5]),
             ),
             ("true (GNU coreutils) 9.1", None),
         ] {

@@ -3,15 +3,15 @@
 use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use k8s_cri::v1 as cri;
 
-use super::Daemon;
+use super::{Containerd, Daemon, uses_our_shim};
 use crate::config::effective::{Handler, Handlers};
 
 const NAME: &str = "cdi-shim-probe";
 
-impl Daemon {
+impl Containerd {
     pub fn probe_default_handler(&self, handlers: &Handlers, limit: Duration) -> Result<()> {
         let name = &handlers.default;
         let systemd = handlers
@@ -22,12 +22,28 @@ impl Daemon {
             config: Some(sandbox(systemd)?),
             runtime_handler: name.clone(),
         };
-        let started = self.call_within(limit, self.cri().run_pod_sandbox(request));
-        let removed = self.remove_probes();
+        let daemon = self.connect()?;
+        let started = daemon.call_within(limit, daemon.cri().run_pod_sandbox(request));
+        let ours = handlers
+            .by_name
+            .get(name)
+            .and_then(Handler::our_shim)
+            .is_some();
+        let bypassed = started.as_ref().is_ok_and(|reply| {
+            let bundle = self.bundles().join("k8s.io").join(&reply.pod_sandbox_id);
+            ours && !uses_our_shim(&bundle) && bundle.exists()
+        });
+        let removed = daemon.remove_probes();
         started.with_context(|| format!("a test sandbox does not start with handler {name:?}"))?;
+        ensure!(
+            !bypassed,
+            "containerd ran another shim for handler {name:?}"
+        );
         removed.with_context(|| format!("a test sandbox does not stop with handler {name:?}"))
     }
+}
 
+impl Daemon {
     /// Removes those of interrupted runs too.
     pub fn remove_probes(&self) -> Result<()> {
         for pod in self.pods(labels())? {

@@ -95,8 +95,8 @@ pub fn older_pods_note(containers: &[Container], settings: &Settings) -> Option<
         .collect();
     (!names.is_empty()).then(|| {
         format!(
-            "recreate the pods of {names:?}: they keep running, but on their old shim, where a \
-             container that restarts gets no GPU"
+            "recreate the pods of {names:?}: they keep their old shim and runtime, also for \
+             containers that restart"
         )
     })
 }

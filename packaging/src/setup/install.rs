@@ -2,27 +2,29 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use cdi::Settings;
 
+use super::plan::Plan;
 use super::record::{Edit, Record};
 use super::report::{Report, Restart};
 use super::shim_file::{self, ShimCopy};
 use super::transaction::{Change, Transaction, Undo};
-use super::{gpus, managed, nodeadm};
+use super::{gpus, managed};
 use crate::cli::InstallArgs;
-use crate::config::effective::{Effective, Handlers};
-use crate::config::placement::{place, with_texts};
+use crate::config::effective::Handlers;
+
 use crate::config::register::Registration;
 use crate::config::tree::Overlay;
 use crate::config::{DEFAULT_HANDLER, SHIM_NAME};
-use crate::containerd::{Binary, Containerd};
+use crate::containerd::Containerd;
 use crate::files;
 
 pub fn run(node: &Containerd, args: &InstallArgs, content: &[u8]) -> Result<Report> {
     let shim = args.bin_dir.join(SHIM_NAME);
     let settings = Settings::load()?;
-    let registration = Registration {
+    let mut registration = Registration {
+        as_type: false,
         shim: &shim,
         runc: args.runc.as_deref(),
         wrapped_runc: gpus::wrapped_runc(&settings, node.search_path()),
@@ -32,6 +34,7 @@ pub fn run(node: &Containerd, args: &InstallArgs, content: &[u8]) -> Result<Repo
     }
     shim_file::ensure_reachable(&args.bin_dir)?;
     let binary = node.binary()?;
+    registration.as_type = binary.ignores_runtime_path;
     let transaction = (!args.change.dry_run)
         .then(|| Transaction::begin(node, &binary, &args.change))
         .transpose()?;
@@ -118,77 +121,6 @@ pub fn run(node: &Containerd, args: &InstallArgs, content: &[u8]) -> Result<Repo
     let restarted = transaction.map(|it| it.commit(&change)).transpose()?;
     report.restart = Restart::new(stale, restarted == Some(true));
     Ok(report)
-}
-
-/// The registration, checked by the node's containerd before anything is written.
-struct Plan {
-    /// From the files as they would be without us; this is what the record keeps.
-    registration: Vec<Edit>,
-    /// From the files as they are.
-    writes: Vec<Edit>,
-    effective: Effective,
-}
-
-impl Plan {
-    fn new(
-        node: &Containerd,
-        binary: &Binary,
-        registration: &Registration,
-        earlier: &Record,
-        current: &Effective,
-    ) -> Result<Self> {
-        let bare = earlier.unregistered()?;
-        let texts = place(registration, binary, &node.config, &bare)?;
-        let effective = binary.evaluate(&node.tree(&with_texts(&bare, &texts))?)?;
-        let foreign = current.foreign_changes(&effective);
-        ensure!(
-            foreign.is_empty(),
-            "adding the handlers would also change {foreign:?}: give {:?} and the files that it \
-             imports the same `version`",
-            node.config
-        );
-        let handlers = effective.handlers()?;
-        ensure!(
-            handlers.registered_shim() == Some(registration.shim),
-            "containerd would not take the handlers: give {:?} and the files that it imports the \
-             same `version`",
-            node.config
-        );
-        let runc = handlers.by_name[DEFAULT_HANDLER]
-            .binary_name()
-            .unwrap_or("runc");
-        crate::program::find_in(runc, node.search_path()).with_context(|| {
-            format!("containerd would not find {runc:?}: name the node's runtime with --runc")
-        })?;
-
-        let mut edits = Vec::new();
-        for (path, text) in texts {
-            let edit = Edit::to(&path, Some(keeping_equal_text(&path, text)?), &bare)?;
-            if path == node.config {
-                edits.extend(nodeadm::fragment(&edit, &bare)?);
-            }
-            edits.push(edit);
-        }
-        let disk = Overlay::new();
-        let planned = edits.iter().map(|it| (&it.path, &it.after));
-        let abandoned = (bare.iter()).filter(|(path, _)| !edits.iter().any(|it| it.path == **path));
-        let writes = (planned.chain(abandoned))
-            .map(|(path, text)| Edit::to(path, text.clone(), &disk))
-            .collect::<Result<_>>()?;
-        edits.retain(Edit::changes);
-        Ok(Self {
-            registration: edits,
-            writes,
-            effective,
-        })
-    }
-}
-
-/// Mokka and nodeadm lay the same keys out in their own way, which is no reason to write.
-fn keeping_equal_text(path: &Path, text: String) -> Result<String> {
-    let values = |text: &str| text.parse::<toml::Table>().ok();
-    let present = files::read(path)?.filter(|present| values(present) == values(&text));
-    Ok(present.unwrap_or(text))
 }
 
 /// The shim has never served on this node, whatever an earlier `--no-restart` wrote. So the only

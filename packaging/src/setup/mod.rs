@@ -5,6 +5,7 @@ pub mod install;
 mod interrupt;
 mod managed;
 mod nodeadm;
+mod plan;
 pub mod record;
 mod report;
 mod restart;

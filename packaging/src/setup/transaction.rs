@@ -15,6 +15,7 @@ use super::record::{self, Edit, Record};
 use super::restart::restart;
 use super::shim_file::{self, ShimCopy};
 use crate::cli::ChangeArgs;
+use crate::config::OPTIONS_FILE;
 use crate::config::effective::Handlers;
 use crate::containerd::{Binary, Containerd};
 use crate::exit::Stop;
@@ -77,8 +78,7 @@ impl<'a> Transaction<'a> {
                     rollback,
                 })?;
         }
-        // A kill while the journal was being written leaves its draft.
-        files::remove(Path::new(JOURNAL))?;
+        files::remove_draft(Path::new(JOURNAL));
         Ok(this)
     }
 
@@ -143,7 +143,8 @@ impl<'a> Transaction<'a> {
             "starting a test sandbox with handler {:?}",
             wanted.default
         ));
-        (self.node.connect()?).probe_default_handler(&wanted, self.args.limit())?;
+        self.node
+            .probe_default_handler(&wanted, self.args.limit())?;
         interrupt::check()?;
         Ok(stale)
     }
@@ -154,6 +155,7 @@ impl<'a> Transaction<'a> {
             copy.undo()?;
         }
         for edit in undo.edits.iter().rev() {
+            files::remove_draft(&edit.path);
             let text = edit.reverted()?;
             if text != files::read(&edit.path)? {
                 files::set(&edit.path, text.as_deref())?;
@@ -181,6 +183,7 @@ impl<'a> Transaction<'a> {
         let reason = shim_file::still_needed(self.node, &configured);
         if reason.is_none() {
             files::remove(shim)?;
+            files::remove(Path::new(OPTIONS_FILE))?;
         }
         record.shim = shim.exists().then(|| shim.to_owned());
         let edit = record.edit()?;

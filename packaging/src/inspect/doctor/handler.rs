@@ -9,7 +9,7 @@ use super::{Finding, or_ok};
 use crate::config::effective::{Handler, Handlers};
 
 use crate::config::tree::{ConfigFile, Overlay};
-use crate::config::{DEFAULT_HANDLER, HANDLERS, SHIM_NAME, STOCK_HANDLER};
+use crate::config::{DEFAULT_HANDLER, HANDLERS, RUNC_TYPE, SHIM_NAME, STOCK_HANDLER};
 use crate::containerd::Containerd;
 use crate::program::{self, QUERY_LIMIT};
 use crate::setup::{is_pending, shim_file};
@@ -55,6 +55,17 @@ pub fn served(node: &Containerd) -> Result<Vec<Finding>> {
             INSTALL,
         )),
         (None, None) => findings.push(Finding::error(gap(&served), INSTALL)),
+    }
+    let by_path_alone =
+        |it: &Handler| it.our_shim().is_some() && it.text("runtime_type") == Some(RUNC_TYPE);
+    if binary.ignores_runtime_path && served.by_name.values().any(by_path_alone) {
+        findings.push(Finding::error(
+            format!(
+                "containerd {} ignores runtime_path, and runs the stock shim",
+                binary.version
+            ),
+            INSTALL,
+        ));
     }
     let driver = |name| served.by_name.get(name).map(Handler::systemd_cgroup);
     if served.registered_shim().is_some() && driver(STOCK_HANDLER) != driver(DEFAULT_HANDLER) {
