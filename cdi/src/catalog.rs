@@ -63,8 +63,8 @@ impl Specs {
                 Vec::new()
             });
             for path in paths {
-                let modified = match files::read_into(&path, &mut buffer) {
-                    Ok(metadata) => metadata.modified().ok(),
+                let metadata = match files::read_into(&path, &mut buffer) {
+                    Ok(metadata) => metadata,
                     Err(error) if error.kind() == io::ErrorKind::IsADirectory => continue,
                     Err(error) => {
                         specs.add(SpecFile::unreadable(path, priority, &error));
@@ -72,8 +72,10 @@ impl Specs {
                     }
                 };
                 let text = files::text(&buffer);
+                let modified = metadata.modified().ok();
+                let cut_meanwhile = buffer.len() as u64 != metadata.len();
+                let young = cut_meanwhile || modified.is_some_and(is_recent);
                 // A young file may not have got as far as its kind.
-                let young = modified.is_some_and(is_recent);
                 if young || wanted(&text) {
                     specs.add(SpecFile {
                         path,

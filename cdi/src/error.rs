@@ -64,6 +64,12 @@ pub(crate) fn quoted(text: &str) -> String {
     }
 }
 
+/// Quotes a line by its one-based number, which shows any invisible character in it.
+pub(crate) fn quoted_line(text: &str, line: usize) -> String {
+    let content = text.lines().nth(line.saturating_sub(1));
+    quoted(content.unwrap_or_default().trim_matches(' '))
+}
+
 /// Joins the first `limit` items with commas, and counts the rest.
 pub(crate) fn listed(items: impl IntoIterator<Item = impl Display>, limit: usize) -> String {
     use fmt::Write;

@@ -9,7 +9,7 @@ use crate::extras::Extra;
 use crate::name::{self, ALL, DeviceName, NONE, NVIDIA_GPU_KIND};
 use crate::request::{Markers, from_env, is_qualified, qualify, split_list};
 use crate::spec::{DeviceNode, Hook, Mount, NetDevice};
-use crate::{OciConfig, Settings, Specs};
+use crate::{OciConfig, Settings, Source, Specs};
 
 #[derive(Debug, Default)]
 pub(super) struct Allocation {
@@ -29,6 +29,10 @@ type Identity = BTreeSet<DeviceNumber>;
 impl Allocation {
     pub fn add(&mut self, response: &Response, settings: &Settings) {
         let env = |name: &str| response.envs.get(name).map(String::as_str);
+        let variables = match from_env(env, settings) {
+            (Source::LegacyImage, _) => Vec::new(),
+            (_, names) => names,
+        };
         let mut markers = Markers::default();
         for mount in &response.mounts {
             markers.add(&mount.host_path, &mount.container_path);
@@ -39,7 +43,7 @@ impl Allocation {
         let cdi_names = cdi_names.chain(annotated).filter(|it| is_qualified(it));
         let mut listed_gpus = false;
         for list in [
-            qualify(from_env(env, settings).1, settings),
+            qualify(variables, settings),
             qualify(markers.devices.iter().map(String::as_str), settings),
             qualify(cdi_names, settings),
         ] {

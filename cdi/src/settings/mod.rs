@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{line_at, quoted};
+use crate::error::{line_at, quoted_line};
 use crate::name::{self, NVIDIA_GPU_KIND};
 use crate::{Error, files};
 
@@ -200,10 +200,9 @@ fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Error> {
     let text = files::text(&bytes);
     toml::from_str(&text).map(Some).map_err(|error| {
         let line = line_at(&text, error.span().map_or(0, |span| span.start));
-        let content = text.lines().nth(line - 1).unwrap_or_default().trim();
         bad(format!(
             "line {line}, {}: {}",
-            quoted(content),
+            quoted_line(&text, line),
             error.message()
         ))
     })

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::error::quoted_line;
 use any_case::AnyCase;
 
 /// Declares structs that read as the reference implementation's do: field names in any letter
@@ -137,7 +138,10 @@ impl Spec {
             budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
         };
         match serde_saphyr::iter_from_str_with_options(text, options).next() {
-            Some(first_document) => first_document.map_err(|error| error.to_string()),
+            Some(first_document) => first_document.map_err(|error| match error.location() {
+                Some(at) => format!("{error}: {}", quoted_line(text, at.line() as usize)),
+                None => error.to_string(),
+            }),
             None => Err("the file is empty".to_owned()),
         }
     }
