@@ -45,6 +45,7 @@ mod faults;
 mod gpu;
 mod node;
 mod operator;
+mod requests;
 mod shortcuts;
 mod smoke;
 mod task;

@@ -4,21 +4,44 @@ use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use prost::Message;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::Host;
 
 const RESOURCE: &str = "nvidia.com/gpu";
 
-/// The part of a device plugin's answer that the `envvar` strategy fills.
+/// The part of a device plugin's answer that its four list strategies fill.
 #[derive(Message)]
 struct ContainerAllocateResponse {
     #[prost(btree_map = "string, string", tag = "1")]
     envs: BTreeMap<String, String>,
+    #[prost(message, repeated, tag = "2")]
+    mounts: Vec<Mount>,
+    #[prost(btree_map = "string, string", tag = "4")]
+    annotations: BTreeMap<String, String>,
+    #[prost(message, repeated, tag = "5")]
+    cdi_devices: Vec<CdiDevice>,
+}
+
+#[derive(Message)]
+struct Mount {
+    #[prost(string, tag = "1")]
+    container_path: String,
+    #[prost(string, tag = "2")]
+    host_path: String,
+}
+
+#[derive(Message)]
+struct CdiDevice {
+    #[prost(string, tag = "1")]
+    name: String,
 }
 
 /// The GPUs of one container.
-pub struct Allocation(serde_json::Value);
+pub struct Allocation {
+    entry: Value,
+    response: ContainerAllocateResponse,
+}
 
 impl Allocation {
     /// Where the kubelet keeps them.
@@ -26,22 +49,68 @@ impl Allocation {
 
     /// `gpus` is a value of `NVIDIA_VISIBLE_DEVICES`.
     pub fn new(pod_uid: &str, container: &str, gpus: &str) -> Self {
-        let envs = [("NVIDIA_VISIBLE_DEVICES".into(), gpus.into())].into();
-        Self(json!({
-            "PodUID": pod_uid,
-            "ContainerName": container,
-            "ResourceName": RESOURCE,
-            "DeviceIDs": {"-1": Vec::from_iter(gpus.split(','))},
-            "AllocResp": BASE64_STANDARD.encode(ContainerAllocateResponse { envs }.encode_to_vec()),
-        }))
+        Self::empty(pod_uid, container)
+            .resource(RESOURCE, gpus)
+            .env("NVIDIA_VISIBLE_DEVICES", gpus)
+    }
+
+    /// One whose answer has nothing in it yet.
+    pub fn empty(pod_uid: &str, container: &str) -> Self {
+        Self {
+            entry: json!({"PodUID": pod_uid, "ContainerName": container, "ResourceName": RESOURCE}),
+            response: ContainerAllocateResponse::default(),
+        }
+    }
+
+    /// Sets the resource, and the ids by which the kubelet counts it, joined by commas.
+    pub fn resource(mut self, name: &str, ids: &str) -> Self {
+        self.entry["ResourceName"] = name.into();
+        self.entry["DeviceIDs"] = json!({"-1": Vec::from_iter(ids.split(','))});
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: &str) -> Self {
+        self.response.envs.insert(name.into(), value.into());
+        self
+    }
+
+    pub fn mount(mut self, source: &str, target: &str) -> Self {
+        self.response.mounts.push(Mount {
+            container_path: target.into(),
+            host_path: source.into(),
+        });
+        self
+    }
+
+    pub fn annotation(mut self, key: &str, value: &str) -> Self {
+        self.response.annotations.insert(key.into(), value.into());
+        self
+    }
+
+    pub fn cdi_device(mut self, name: &str) -> Self {
+        let name = name.into();
+        self.response.cdi_devices.push(CdiDevice { name });
+        self
+    }
+
+    fn to_json(&self) -> Value {
+        let mut entry = self.entry.clone();
+        entry["AllocResp"] = BASE64_STANDARD.encode(self.response.encode_to_vec()).into();
+        entry
     }
 }
 
 impl Host {
     /// Writes a STAND-IN for the kubelet's checkpoint, which arms the guard. Its checksum is not real.
     pub fn allocate(&self, allocations: &[Allocation]) {
-        let entries = Vec::from_iter(allocations.iter().map(|allocation| &allocation.0));
-        let data = json!({"PodDeviceEntries": entries, "RegisteredDevices": {RESOURCE: []}});
+        self.allocate_with(&[RESOURCE], allocations);
+    }
+
+    /// As [`Host::allocate`], with these resources registered.
+    pub fn allocate_with(&self, resources: &[&str], allocations: &[Allocation]) {
+        let entries = Vec::from_iter(allocations.iter().map(Allocation::to_json));
+        let registered = Value::from_iter(resources.iter().map(|&name| (name, json!([]))));
+        let data = json!({"PodDeviceEntries": entries, "RegisteredDevices": registered});
         self.write(
             Allocation::CHECKPOINT,
             json!({"Data": data, "Checksum": 0}).to_string(),
