@@ -61,6 +61,7 @@ impl Switches {
                 );
             }
         }
+        ensure!(!threads.is_empty(), "the shim's threads cannot be listed");
         Ok(Self(threads))
     }
 
