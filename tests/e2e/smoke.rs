@@ -72,6 +72,8 @@ fn a_container_gets_its_one_gpu() -> Result {
         let output = node.ctr_run(&["--runtime", runtime, "--env", &request], &image, &command);
         assert_eq!(output.success(), expected, "{runtime}");
     }
+    let task = node.task(&image, &command).env(&request);
+    assert_eq!(task.run()?.success(), expected);
     let pod = node.pod().run()?;
     assert_eq!(
         pod.container(&image, &command)

@@ -102,8 +102,8 @@ impl NodeBuilder {
             host.inside(|| driver.install(Path::new("/")));
         }
         let version = version_of(&host.sh("containerd --version"));
-        self.configure(&host, version.0);
-        Node::new(host, self.shim, version)
+        self.configure(&host, version);
+        Node::new(host, self.shim, (version.0, version.1))
     }
 
     fn install_programs(&self, host: &Host) {
@@ -133,17 +133,23 @@ impl NodeBuilder {
         }
     }
 
-    fn configure(&self, host: &Host, major: u32) {
+    fn configure(&self, host: &Host, version: Version) {
         let mut handlers = vec![Handler::new("runc", Shim::Stock)];
         if self.shim == Shim::Ours {
             handlers.push(Handler::new("nvidia", Shim::Ours));
         }
         let default = handlers[handlers.len() - 1].name.clone();
         handlers.extend(self.handlers.iter().cloned());
+        let ignores_runtime_path = version < (1, 6, 21) || version == (1, 7, 0);
+        if ignores_runtime_path {
+            handlers
+                .iter_mut()
+                .for_each(|handler| handler.name_by_path(host));
+        }
         host.write(
             "/etc/containerd/config.toml",
             config::render(
-                major,
+                version.0,
                 &handlers,
                 &default,
                 &self.cri_settings,
@@ -176,11 +182,17 @@ fn install_toolkit(host: &Host) {
     );
 }
 
-/// Reads `containerd <module> v2.1.9 <commit>`.
-fn version_of(banner: &str) -> (u32, u32) {
+type Version = (u32, u32, u32);
+
+/// Reads `containerd <module> v2.1.9~ds1 <commit>`.
+fn version_of(banner: &str) -> Version {
     let parse = || {
-        let mut parts = banner.split(' ').nth(2)?.trim_start_matches('v').split('.');
-        Some((parts.next()?.parse().ok()?, parts.next()?.parse().ok()?))
+        let parts = banner
+            .split(' ')
+            .nth(2)?
+            .split(|c: char| !c.is_ascii_digit());
+        let mut numbers = parts.filter_map(|part| part.parse().ok());
+        Some((numbers.next()?, numbers.next()?, numbers.next()?))
     };
     parse().unwrap_or_else(|| panic!("no version in {banner:?}"))
 }

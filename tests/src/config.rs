@@ -2,7 +2,7 @@
 
 use toml::{Table, Value};
 
-use crate::{Image, SHIM_PATH, settings};
+use crate::{Host, Image, SHIM_PATH, settings};
 
 /// Which shim runs a container.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -62,6 +62,19 @@ impl Handler {
     pub fn option(mut self, key: &str, value: impl Into<Value>) -> Self {
         table_at(&mut self.table, &["options"]).insert(key.into(), value.into());
         self
+    }
+
+    /// For a containerd that ignores `runtime_path`: the path becomes the type. Such a type is sent
+    /// only the name of a file, so the options move there.
+    pub(crate) fn name_by_path(&mut self, host: &Host) {
+        let Some(path) = self.table.remove("runtime_path") else {
+            return;
+        };
+        self.table.insert("runtime_type".into(), path);
+        let file = format!("/etc/containerd/options-{}.toml", self.name);
+        let options = table_at(&mut self.table, &["options"]);
+        host.write(&file, std::mem::take(options).to_string());
+        options.insert("ConfigPath".into(), file.into());
     }
 }
 
