@@ -1,0 +1,132 @@
+//! `start`: finds the pod's server, or binds its socket and forks to become it.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::ErrorKind;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use containerd_shim::logger::FifoLogger;
+use containerd_shim::{Flags, StartOpts};
+use log::LevelFilter;
+use nix::unistd::{self, Pid};
+use serde::Deserialize;
+
+use super::bootstrap::{self, Reply};
+use crate::bundle::Bundle;
+use crate::options::Options;
+use crate::{cgroup, server, shortcut, sys};
+
+pub fn start(flags: &Flags) -> Result<()> {
+    ensure!(
+        !flags.id.is_empty() && !flags.namespace.is_empty(),
+        "start needs -id and -namespace"
+    );
+    let (request, mut reply) = bootstrap::parse(&super::read_input()?, flags);
+    if reply == Reply::Address && shortcut::daemon_takes_task_v3() {
+        reply = Reply::Json;
+    }
+    let bundle = Bundle::new(std::env::current_dir()?);
+    let address = request.socket_address(pod_of(&bundle)?.as_ref().unwrap_or(&request.id));
+    bundle.write_address(&address)?;
+
+    let socket = server::socket_path(&address);
+    if let Some(listener) = bind(socket).with_context(|| format!("listen on {socket:?}"))? {
+        // The server is a copy of this process, which saves loading the program a second time.
+        let forked = place_shim(&request).and_then(|()| Ok(sys::fork_single_threaded()?));
+        if forked
+            .inspect_err(|_| drop(fs::remove_file(socket)))?
+            .is_child()
+        {
+            detach(&bundle, request.debug)?;
+            return server::serve(listener, socket, &request);
+        }
+    }
+    super::reply(&reply.encode(&address)?)
+}
+
+/// The key that containers of one pod share.
+fn pod_of(bundle: &Bundle) -> Result<Option<String>> {
+    #[derive(Deserialize)]
+    struct Config {
+        annotations: Option<Annotations>,
+    }
+    #[derive(Deserialize)]
+    struct Annotations {
+        #[serde(rename = "io.containerd.runc.v2.group")]
+        group: Option<String>,
+        #[serde(rename = "io.kubernetes.cri.sandbox-id")]
+        sandbox: Option<String>,
+    }
+    let path = bundle.config();
+    let read = || -> Result<Config> { Ok(serde_json::from_slice(&fs::read(&path)?)?) };
+    let config = read().with_context(|| format!("read {path:?}"))?;
+    Ok(config
+        .annotations
+        .and_then(|annotations| annotations.group.or(annotations.sandbox)))
+}
+
+/// `None` if the pod's server is listening already.
+fn bind(socket: &Path) -> std::io::Result<Option<UnixListener>> {
+    if let Some(directory) = socket.parent() {
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(directory)?;
+    }
+    let listener = match UnixListener::bind(socket) {
+        Err(error) if error.kind() == ErrorKind::AddrInUse => {
+            if UnixStream::connect(socket).is_ok() {
+                return Ok(None);
+            }
+            let _ = fs::remove_file(socket);
+            UnixListener::bind(socket)?
+        }
+        listener => listener?,
+    };
+    fs::set_permissions(socket, Permissions::from_mode(0o600))?;
+    Ok(Some(listener))
+}
+
+/// Sets what the server inherits, while a failure can still be reported to containerd.
+fn place_shim(request: &StartOpts) -> Result<()> {
+    for extension in &request.extensions {
+        let options = Options::decode(Some(extension))?;
+        if !options.shim_cgroup.is_empty() {
+            cgroup::join(&options.shim_cgroup)?;
+        }
+    }
+    if std::env::var_os("SCHED_CORE").is_some_and(|value| !value.is_empty()) {
+        sys::create_core_scheduling_cookie().context("enable core scheduling")?;
+    }
+    Ok(containerd_shim::cgroup::adjust_oom_score(
+        std::process::id(),
+    )?)
+}
+
+/// Lets go of containerd's pipes, which it reads to their end, and logs to the bundle's FIFO.
+fn detach(bundle: &Bundle, debug: bool) -> Result<()> {
+    // Open for reading too, the FIFO keeps lines while containerd is down; when full, it drops them.
+    let open = |path: &Path| {
+        File::options()
+            .read(true)
+            .write(true)
+            .custom_flags(libc::O_NONBLOCK)
+            .open(path)
+    };
+    let null = open(Path::new("/dev/null"))?;
+    let log = open(&bundle.path().join("log")).or_else(|_| null.try_clone())?;
+    unistd::dup2_stdin(&null)?;
+    unistd::dup2_stdout(&null)?;
+    unistd::dup2_stderr(&log)?;
+    log::set_boxed_logger(Box::new(FifoLogger::with_file(log)))?;
+    log::set_max_level(if debug {
+        LevelFilter::Debug
+    } else {
+        LevelFilter::Info
+    });
+    unistd::setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
+    // The first bundle can be removed while the pod lives on.
+    Ok(unistd::chdir("/")?)
+}

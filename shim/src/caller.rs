@@ -1,0 +1,72 @@
+//! Runs a call's work off the serving thread, and tells that work when its caller has left.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::runtime::Handle;
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+/// Whoever waits for a piece of work.
+#[derive(Clone, Default)]
+pub struct Caller {
+    left: CancellationToken,
+    deadline: Option<Instant>,
+}
+
+impl Caller {
+    /// The shim itself, for work that no client asked for.
+    pub fn with_patience(limit: Duration) -> Self {
+        Self {
+            deadline: Some(Instant::now() + limit),
+            ..Self::default()
+        }
+    }
+
+    /// The shim itself, cleaning up.
+    pub fn for_cleanup() -> Self {
+        Self::with_patience(Duration::from_secs(10))
+    }
+
+    pub fn leave(&self) {
+        self.left.cancel();
+    }
+
+    pub fn has_left(&self) -> bool {
+        self.left.is_cancelled()
+    }
+
+    pub async fn left(&self) {
+        match self.deadline {
+            Some(deadline) => drop(self.left.run_until_cancelled(sleep_until(deadline)).await),
+            None => self.left.cancelled().await,
+        }
+    }
+}
+
+/// Runs `work` on a pool thread. ttrpc drops a call's future when its deadline passes or its
+/// connection closes; the work then goes on to a consistent state, and its `Caller` has left.
+pub async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce(&Caller) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let caller = Caller::default();
+    let _leave_when_dropped = caller.left.clone().drop_guard();
+    tokio::task::spawn_blocking(move || work(&caller))
+        .await
+        .context("internal error in the shim, please report it")?
+}
+
+/// Waits on a pool thread for something that the serving thread drives.
+pub fn block_on<T>(future: impl Future<Output = T>) -> T {
+    Handle::current().block_on(future)
+}
+
+/// Runs `work` with the serving thread's timers and pool, for actions that serve nothing.
+pub fn with_runtime<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .build()?;
+    runtime.block_on(off_thread(|_| work()))
+}

@@ -1,0 +1,90 @@
+//! Turns the death of a process into its exit event. The init's is always a container's last.
+
+use std::sync::Arc;
+
+use containerd_shim::protos::events::task::{TaskExit, TaskOOM};
+
+use super::Container;
+use crate::caller::{Caller, block_on};
+use crate::cgroup::{Cgroup, OomWatch};
+use crate::error::or_warn;
+use crate::process::{Phase, Process};
+use crate::reaper::Exit;
+
+impl Container {
+    /// Blocks. Does nothing while there is no init.
+    pub(super) fn supervise_init(self: &Arc<Self>) {
+        let Some(child) = self.init.child().cloned() else {
+            return;
+        };
+        if let Some(cgroup) = or_warn(Cgroup::of(child.pid())) {
+            let (events, container_id) = (self.shim.events.clone(), self.id.clone());
+            let event = TaskOOM {
+                container_id,
+                ..Default::default()
+            };
+            let watch = OomWatch::start(&cgroup, move || events.publish(event.clone()));
+            *self.oom.lock() = or_warn(watch).flatten();
+            self.cgroup.get_or_init(|| cgroup);
+        }
+        let container = self.clone();
+        tokio::spawn(async move {
+            let exit = child.exited().await;
+            tokio::task::spawn_blocking(move || container.finish_init(exit));
+        });
+    }
+
+    /// Call it after publishing the exec's start.
+    pub(super) fn supervise_exec(self: &Arc<Self>, exec: Arc<Process>) {
+        let container = self.clone();
+        tokio::spawn(async move {
+            if let Some(child) = exec.child() {
+                container.report_exit(&exec, child.exited().await);
+            }
+        });
+    }
+
+    fn finish_init(&self, exit: Exit) {
+        // First, since systemd removes the cgroup as soon as it is empty.
+        let oom = self.oom.lock().take();
+        let out_of_memory = oom.is_some_and(|watch| watch.finish(exit));
+
+        // Wait for a `Start` that is under way, whose event must come first.
+        let _turn = self.init.take_turn();
+        if self.init.phase() == Phase::Paused {
+            or_warn(self.runc.resume(&Caller::for_cleanup()));
+        }
+        // No exec starts from now on, and those that are starting finish doing so.
+        let mut execs = self.exec_processes();
+        execs.retain(|exec| {
+            let _turn = exec.take_turn();
+            exec.child().is_some()
+        });
+        if !self.traits.own_pid_namespace {
+            or_warn(self.runc.kill_all(&Caller::for_cleanup()));
+        }
+        for exec in execs {
+            exec.child().inspect(|child| child.kill());
+            block_on(exec.over());
+        }
+        if out_of_memory {
+            // CRI takes the reason from the event, and the exit from `Wait`.
+            block_on(self.shim.events.flush());
+        }
+        self.report_exit(&self.init, exit);
+    }
+
+    fn report_exit(&self, process: &Process, exit: Exit) {
+        process.io.process_exited();
+        // Queued before any waiter can answer with a `Delete`, whose event must follow.
+        self.shim.events.publish(TaskExit {
+            container_id: self.id.clone(),
+            id: self.id_of(process).into(),
+            pid: process.pid(),
+            exit_status: exit.status,
+            exited_at: crate::message::some(exit.at),
+            ..Default::default()
+        });
+        process.set_phase(Phase::Stopped(exit));
+    }
+}

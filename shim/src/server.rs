@@ -1,0 +1,107 @@
+//! The pod's long-lived process: one thread that serves ttrpc and copies output, one that reaps,
+//! and pool threads, gone when idle, for all that can block.
+
+use std::os::unix::net::UnixListener as StdListener;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use containerd_shim::StartOpts;
+use containerd_shim::protos::shim_async::create_task;
+use containerd_shim::protos::ttrpc::asynchronous::Server;
+use containerd_shim::protos::ttrpc::asynchronous::transport::Listener;
+use nix::unistd::{getegid, geteuid};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::events::Events;
+use crate::pod::{Pod, Shim};
+use crate::service::Service;
+use crate::sys;
+
+/// The two versions have the same methods and messages.
+const SERVICE_NAMES: [&str; 2] = ["containerd.task.v2.Task", "containerd.task.v3.Task"];
+const POOL_THREAD_LINGER: Duration = Duration::from_millis(250);
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+pub fn socket_path(address: &str) -> &Path {
+    Path::new(address.trim_start_matches("unix://"))
+}
+
+/// Serves until the pod is gone, and ends the process.
+pub fn serve(listener: StdListener, socket: &Path, request: &StartOpts) -> Result<()> {
+    nix::sys::prctl::set_child_subreaper(true)?;
+    sys::raise_file_limit()?;
+    sys::use_one_heap();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_io_events_per_tick(64)
+        .thread_keep_alive(POOL_THREAD_LINGER)
+        .on_thread_stop(sys::trim_heap)
+        .build()?;
+    runtime.block_on(run(listener, socket, request))?;
+    // Dropping the runtime would wait for pool threads, and one may be stuck in the kernel.
+    std::process::exit(0)
+}
+
+async fn run(listener: StdListener, socket: &Path, request: &StartOpts) -> Result<()> {
+    let pod = Arc::new(Pod::new(Shim {
+        namespace: request.namespace.clone(),
+        // Read now: after an upgrade the kernel names the old, deleted file.
+        program: std::env::current_exe()?,
+        events: Events::start(&request.ttrpc_address, &request.namespace),
+    }));
+    let service = Arc::new(Service(pod.clone()));
+    let services = SERVICE_NAMES.into_iter().flat_map(|name| {
+        create_task(service.clone())
+            .into_values()
+            .map(move |methods| (name.into(), methods))
+    });
+    let mut server = Server::new()
+        .add_listener(connections(listener, pod.clone())?)
+        .register_service(services.collect());
+    server.start().await?;
+
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    // Operators send this to the stock shim for a stack dump; it must not end a pod.
+    let _harmless = signal(SignalKind::user_defined1())?;
+    tokio::select! {
+        () = pod.finished() => {}
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    let _ = std::fs::remove_file(socket);
+    pod.shim.events.flush().await;
+    Ok(())
+}
+
+fn connections(listener: StdListener, pod: Arc<Pod>) -> Result<Listener> {
+    listener.set_nonblocking(true)?;
+    let state = (UnixListener::from_std(listener)?, pod);
+    Ok(Listener::new(futures::stream::unfold(
+        state,
+        |(listener, pod)| async {
+            let stream = accept(&listener).await;
+            pod.expect_calls();
+            Some((Ok(stream), (listener, pod)))
+        },
+    )))
+}
+
+async fn accept(listener: &UnixListener) -> UnixStream {
+    let ours = (geteuid().as_raw(), getegid().as_raw());
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) if stream.peer_cred().is_ok_and(|p| (p.uid(), p.gid()) == ours) => {
+                return stream;
+            }
+            Ok(_) => log::warn!("refused a connection from another user"),
+            Err(error) => {
+                log::warn!("accept a connection: {error}");
+                tokio::time::sleep(ACCEPT_RETRY).await;
+            }
+        }
+    }
+}
