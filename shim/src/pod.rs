@@ -105,9 +105,15 @@ impl Pod {
         self.edit(|members| members.shut_down |= members.slots.is_empty());
     }
 
-    /// Restarts the wait of an empty pod, since a new connection brings a create.
-    pub fn expect_calls(&self) {
-        self.edit(|_| ());
+    /// As an edit, this also restarts the wait of an empty pod, for which a create is on its way.
+    pub fn note_new_connection(&self) {
+        self.edit(|members| {
+            for slot in members.slots.values() {
+                if let Slot::Ready(container) = slot {
+                    container.note_new_connection();
+                }
+            }
+        });
     }
 
     pub async fn finished(&self) {

@@ -84,7 +84,7 @@ fn connections(listener: StdListener, pod: Arc<Pod>) -> Result<Listener> {
         state,
         |(listener, pod)| async {
             let stream = accept(&listener).await;
-            pod.expect_calls();
+            pod.note_new_connection();
             Some((Ok(stream), (listener, pod)))
         },
     )))

@@ -99,6 +99,7 @@ impl Container {
             }),
             cgroup: OnceLock::new(),
             oom: Mutex::default(),
+            reconnected: AtomicBool::new(false),
             deleted: AtomicBool::new(false),
         })
     }

@@ -48,6 +48,8 @@ pub struct Container {
     restore: Option<Restore>,
     cgroup: OnceLock<Cgroup>,
     oom: Mutex<Option<OomWatch>>,
+    /// Set by a new connection, and cleared by the `Pids` that a restarted containerd sends first.
+    reconnected: AtomicBool,
     deleted: AtomicBool,
 }
 
@@ -147,6 +149,10 @@ impl Container {
         self.runc.update(resources, caller)
     }
 
+    pub fn note_new_connection(&self) {
+        self.reconnected.store(true, Ordering::Relaxed);
+    }
+
     pub fn pids(&self, caller: &Caller) -> Result<Vec<ProcessInfo>> {
         let execs = self.exec_processes();
         let describe = |pid| {
@@ -166,7 +172,15 @@ impl Container {
                 ..Default::default()
             }
         };
-        Ok(self.runc.pids(caller)?.into_iter().map(describe).collect())
+        let reloading = self.reconnected.swap(false, Ordering::Relaxed);
+        let pids = match (self.runc.pids(caller), self.init.child()) {
+            (Ok(pids), _) if !pids.is_empty() => pids,
+            // A restarted containerd discards a task for which it gets no pid, with its exit code
+            // and its last output.
+            (_, Some(init)) if reloading => vec![init.pid()],
+            (pids, _) => pids?,
+        };
+        Ok(pids.into_iter().map(describe).collect())
     }
 
     /// Blocks.

@@ -1,6 +1,5 @@
 //! Which program is the runtime.
 
-use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
@@ -9,8 +8,6 @@ use serde::de::IgnoredAny;
 
 use crate::caller::Caller;
 use crate::program;
-
-const NVIDIA_WRAPPER: &str = "nvidia-container-runtime";
 
 pub fn or_default(binary_name: &str) -> &str {
     if binary_name.is_empty() {
@@ -24,10 +21,7 @@ pub fn or_default(binary_name: &str) -> &str {
 /// NVIDIA's wrapper there, which would inject everything a second time.
 pub fn locate(binary_name: &str, settings: &cdi::Settings) -> Result<String> {
     let name = or_default(binary_name);
-    let path = if Path::new(name)
-        .file_stem()
-        .is_some_and(|stem| stem == NVIDIA_WRAPPER)
-    {
+    let path = if cdi::is_nvidia_wrapper(name) {
         settings.low_level_runtime()?
     } else {
         which::which(name).with_context(|| {
