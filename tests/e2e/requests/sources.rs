@@ -127,18 +127,22 @@ fn broken_settings_stop_only_those_who_ask() -> Result {
 
 #[test]
 fn a_config_with_nothing_to_change_is_not_rewritten() -> Result {
-    let node = Node::start();
-    let path = |id: &str| format!("{}/config.json", node.bundle(id));
-    let plain = node.script("true").create()?;
-    let older = format!(
-        "test ! {} -nt {}/log",
-        path(&plain.id),
-        node.bundle(&plain.id)
-    );
-    node.sh(&older);
-    assert!(!node.exists(format!("{}/cdi-plan.json", node.bundle(&plain.id))));
-    plain.stop()?;
+    let node = mokka();
+    let pod = node.pod().run()?;
+    for (request, untouched) in [("void", true), ("0", false)] {
+        let container = pod.script("sleep 1000").env("A=<").env(&asking(request));
+        let config = node.read(node.bundle(&container.start()?.id) + "/config.json");
+        // Go escapes this character, and the shim does not.
+        assert_eq!(config.contains(r"A=\u003c"), untouched, "{request}");
+    }
+    pod.remove()?;
+    node.assert_clean();
+    Ok(())
+}
 
+#[test]
+fn the_legacy_hook_is_dropped_even_without_a_request() {
+    let node = Node::start();
     // Docker adds this hook for `--gpus`. It would fail here, as it does in the toolkit's CDI mode.
     let legacy = json!([{"path": "/usr/bin/nvidia-container-runtime-hook"}]);
     let task = node
@@ -146,5 +150,4 @@ fn a_config_with_nothing_to_change_is_not_rewritten() -> Result {
         .spec(|spec| spec["hooks"]["prestart"] = legacy);
     assert_eq!(printed(task.run()), "ran");
     node.assert_clean();
-    Ok(())
 }
