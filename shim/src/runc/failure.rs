@@ -1,10 +1,11 @@
 //! Finds out why a runc call failed.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom};
 
 use anyhow::{Error, Result, anyhow, bail};
 use serde::Deserialize;
+use serde_json::Deserializer;
 
 use super::Runc;
 
@@ -43,18 +44,22 @@ impl<'a> LogMark<'a> {
     fn logged_error(&self) -> Option<String> {
         let mut log = File::open(self.runc.bundle.runc_log()).ok()?;
         log.seek(SeekFrom::Start(self.offset)).ok()?;
-        last_error(BufReader::new(log))
+        last_error(log)
     }
 }
 
-fn last_error(log: impl BufRead) -> Option<String> {
+fn last_error(mut log: impl Read) -> Option<String> {
     #[derive(Deserialize)]
     struct Line {
         level: String,
         msg: String,
     }
-    (log.split(b'\n').map_while(io::Result::ok))
-        .filter_map(|line| serde_json::from_slice::<Line>(&line).ok())
+    let mut bytes = Vec::new();
+    log.read_to_end(&mut bytes).ok()?;
+    // An entry begins a line. crun's go on over several, and a wrapper may write anything between.
+    let line_ends = bytes.iter().enumerate().filter(|&(_, &byte)| byte == b'\n');
+    (std::iter::once(0).chain(line_ends.map(|(end, _)| end + 1)))
+        .filter_map(|start| Line::deserialize(&mut Deserializer::from_slice(&bytes[start..])).ok())
         .filter(|line| matches!(line.level.as_str(), "error" | "fatal"))
         .map(|line| line.msg)
         .last()
@@ -75,5 +80,11 @@ mod tests {
         let log = b"{\"level\":\"error\",\"msg\":\"first\"}\n\xff not json\n\
             {\"level\":\"error\",\"msg\":\"second\"}\n{\"level\":\"warning\",\"msg\":\"third\"}";
         assert_eq!(last_error(&log[..]).as_deref(), Some("second"));
+    }
+
+    #[test]
+    fn reads_an_entry_of_several_lines() {
+        let log = b"{\n  \"msg\": \"from crun\",\n  \"level\": \"error\"\n}\n";
+        assert_eq!(last_error(&log[..]).as_deref(), Some("from crun"));
     }
 }
