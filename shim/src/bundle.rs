@@ -11,10 +11,19 @@ use crate::options::Options;
 const OPTIONS: &str = containerd_shim::util::OPTIONS_FILE_NAME;
 const RUNTIME: &str = containerd_shim::util::RUNTIME_FILE_NAME;
 const ADDRESS: &str = "address";
+/// Before the id, in the name of a link to a joined container's options.
+const JOINED: &str = "joined-";
 const SHIM_PATH: &str = "shim-binary-path";
 
 #[derive(Clone)]
 pub struct Bundle(PathBuf);
+
+/// What the `delete` action knows of a task.
+pub struct Leftover {
+    pub id: String,
+    pub bundle: Bundle,
+    pub options: Result<Option<Options>>,
+}
 
 impl Bundle {
     pub fn new(path: impl Into<PathBuf>) -> Self {
@@ -64,11 +73,7 @@ impl Bundle {
 
     /// `None` if no create got far enough to run the runtime.
     pub fn read_options(&self) -> Result<Option<Options>> {
-        let path = self.0.join(OPTIONS);
-        match fs::read(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            json => Ok(serde_json::from_slice(&json?).with_context(|| format!("read {path:?}"))?),
-        }
+        read_options(&self.0.join(OPTIONS))
     }
 
     /// containerd records the shim only where it ran `start`. After a restart it would give a
@@ -88,20 +93,55 @@ impl Bundle {
         fs::read_to_string(self.0.join(ADDRESS)).ok()
     }
 
-    /// The ids and bundles of the containers that joined sandbox `id` with no `start` of their own.
-    pub fn joined_to(&self, id: &str) -> Vec<(String, Self)> {
-        let siblings = self.0.parent().and_then(|parent| fs::read_dir(parent).ok());
-        (siblings.into_iter().flatten().flatten())
-            .filter(|entry| entry.file_name() != id)
-            .filter(|entry| {
-                fs::read(entry.path().join("sandbox")).is_ok_and(|s| s == id.as_bytes())
+    /// Notes a container that joined its pod with no `start` of its own in the sandbox's bundle.
+    /// If the shim dies, containerd removes the container's bundle and runs only the sandbox's
+    /// `delete`, which would have no other way to find it.
+    pub fn record_joining(&self) -> Result<()> {
+        let Some(record) = self.joining_record() else {
+            return Ok(());
+        };
+        match fs::hard_link(self.0.join(OPTIONS), &record) {
+            // The sandbox may have gone already, or an earlier create may have been given up.
+            Err(e) if matches!(e.kind(), ErrorKind::NotFound | ErrorKind::AlreadyExists) => Ok(()),
+            linked => linked.with_context(|| format!("write {record:?}")),
+        }
+    }
+
+    pub fn forget_joining(&self) {
+        let _ = self.joining_record().map(fs::remove_file);
+    }
+
+    fn joining_record(&self) -> Option<PathBuf> {
+        let sandbox = fs::read_to_string(self.0.join("sandbox")).ok()?;
+        let name = format!("{JOINED}{}", self.0.file_name()?.to_str()?);
+        Some(self.0.with_file_name(sandbox).join(name))
+    }
+
+    /// The containers that have joined this sandbox.
+    pub fn joined(&self) -> Vec<Leftover> {
+        let describe = |entry: fs::DirEntry| {
+            let id = entry.file_name().to_str()?.strip_prefix(JOINED)?.to_owned();
+            let bundle = Self(self.0.with_file_name(&id));
+            let options = read_options(&entry.path());
+            Some(Leftover {
+                id,
+                bundle,
+                options,
             })
-            .filter_map(|entry| Some((entry.file_name().into_string().ok()?, Self(entry.path()))))
-            .collect()
+        };
+        let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
+        entries.filter_map(describe).collect()
     }
 
     fn write(&self, name: &str, contents: &[u8]) -> Result<()> {
         let path = self.0.join(name);
         fs::write(&path, contents).with_context(|| format!("write {path:?}"))
+    }
+}
+
+fn read_options(path: &Path) -> Result<Option<Options>> {
+    match fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        json => Ok(serde_json::from_slice(&json?).with_context(|| format!("read {path:?}"))?),
     }
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use containerd_shim::protos::protobuf::Message;
 use containerd_shim::{DeleteResponse, Flags};
 
-use crate::bundle::Bundle;
+use crate::bundle::{Bundle, Leftover};
 use crate::caller::{Caller, block_on, with_runtime};
 use crate::reaper::Exit;
 use crate::runc::Runc;
@@ -27,7 +27,11 @@ pub fn delete(flags: &Flags) -> Result<()> {
             .join(&flags.bundle),
     );
     if !shortcut::was_deleted_cleanly(&bundle) {
-        let mut tasks = vec![(flags.id.clone(), bundle.clone())];
+        let mut tasks = vec![Leftover {
+            id: flags.id.clone(),
+            bundle: bundle.clone(),
+            options: bundle.read_options(),
+        }];
         let address = bundle.read_address();
         if let Some(socket) = address
             .as_deref()
@@ -36,7 +40,7 @@ pub fn delete(flags: &Flags) -> Result<()> {
         {
             let _ = std::fs::remove_file(socket);
             // containerd runs no `delete` for these, and they would go on unsupervised.
-            tasks.extend(bundle.joined_to(&flags.id));
+            tasks.extend(bundle.joined());
         }
         remove_all(tasks, flags.namespace.clone())?;
     }
@@ -59,11 +63,11 @@ fn is_dead(socket: &Path) -> bool {
 }
 
 /// All at once: a sandbox's init does not exit before the processes that share its PID namespace.
-fn remove_all(tasks: Vec<(String, Bundle)>, namespace: String) -> Result<()> {
+fn remove_all(tasks: Vec<Leftover>, namespace: String) -> Result<()> {
     with_runtime(move || {
-        let removals = tasks.into_iter().map(|(id, bundle)| {
+        let removals = tasks.into_iter().map(|task| {
             let namespace = namespace.clone();
-            tokio::task::spawn_blocking(move || remove(&id, &bundle, &namespace))
+            tokio::task::spawn_blocking(move || remove(task, &namespace))
         });
         block_on(futures::future::try_join_all(removals))?;
         Ok(())
@@ -71,9 +75,10 @@ fn remove_all(tasks: Vec<(String, Bundle)>, namespace: String) -> Result<()> {
 }
 
 /// Reports failures as warnings: an error would only make containerd skip its own clean-up.
-fn remove(id: &str, bundle: &Bundle, namespace: &str) {
+fn remove(task: Leftover, namespace: &str) {
+    let (id, bundle) = (&task.id, &task.bundle);
     let delete = || -> Result<()> {
-        let options = bundle.read_options()?.unwrap_or_default();
+        let options = task.options?.unwrap_or_default();
         let runc = Runc::new(&options, namespace, id, bundle);
         runc.force_delete(&Caller::with_patience(RUNC_PATIENCE))
     };

@@ -105,6 +105,7 @@ impl Container {
     }
 
     fn make(&self, request: &CreateTaskRequest, caller: &Caller) -> Result<()> {
+        self.bundle.record_joining()?;
         rootfs::mount(&self.bundle, &request.rootfs, caller)?;
         if self.restore.is_none() {
             let create = |ends| self.runc.create(ends, caller);
@@ -124,6 +125,7 @@ impl Container {
             .and(or_warn(rootfs::unmount(&self.bundle)))
             .is_some()
         {
+            self.bundle.forget_joining();
             self.shortcuts.remember_clean_delete(&self.bundle);
         }
     }

@@ -212,6 +212,7 @@ impl Container {
         removed.and(rootfs::unmount(&self.bundle))?;
 
         self.deleted.store(true, Ordering::Relaxed);
+        self.bundle.forget_joining();
         self.shortcuts.remember_clean_delete(&self.bundle);
         let (exit_status, exited_at) = self.init.exit_fields();
         let (container_id, pid) = (self.id.clone(), self.init.pid());
