@@ -81,6 +81,12 @@ fn an_exit_while_containerd_is_down_keeps_its_code_and_output() -> Result {
     });
     node.start_containerd();
 
+    assert_eq!(task.wait()?, 31);
+    assert_eq!(
+        task.pids()?,
+        [],
+        "only the restarting daemon is told of the dead process"
+    );
     let output = task.finish()?;
     assert_eq!((output.status, &*output.stdout), (31, "last words\n"));
     let output = container.finish()?;

@@ -47,20 +47,17 @@ fn a_full_state_disk_fails_the_create_cleanly_at_every_step() {
 }
 
 #[test]
-fn a_full_image_disk_fails_the_create_with_the_cause() -> Result {
+fn on_a_full_image_disk_a_container_still_gets_its_gpu() -> Result {
     let node = Node::builder().driver(Driver::Mokka).start();
     let task = gpu_task(&node);
-    let used = "$(df -k --output=used /var/lib/containerd | tail -1 | tr -d ' ')k";
-    node.sh(&format!("mount -o remount,size={used} /var/lib/containerd"));
-    let error = run(&task).unwrap_err();
-    assert!(
-        error.message().to_lowercase().contains("no space left"),
-        "{error}"
-    );
-    node.assert_clean();
-
-    node.sh("mount -o remount,size=1g /var/lib/containerd");
-    run(&gpu_task(&node))?;
+    // Below what is used is refused, so shrink the disk to a little more and fill the rest.
+    let size = "$(($(df -k --output=used /var/lib/containerd | tail -1) + 512))k";
+    node.sh(&format!("mount -o remount,size={size} /var/lib/containerd"));
+    node.sh("! cat /dev/zero >/var/lib/containerd/filler 2>/dev/null");
+    run(&task)?;
+    eventually("the log has a warning", || {
+        node.log().contains("No space left on device")
+    });
     node.assert_clean();
     Ok(())
 }

@@ -20,7 +20,9 @@ const FLAGS: [&str; 6] = ["-namespace", NAMESPACE, "-address", SOCKET, "-id", "a
 fn invoke(node: &Node, args: &[&str], stdin: &[u8]) -> Vec<u8> {
     node.write(format!("{BUNDLE}/config.json"), "{}");
     node.write(format!("{BUNDLE}/log"), "");
-    let mut shim = node.command("env");
+    // The shim reads its parent's OOM score, so it needs a parent inside the node.
+    let mut shim = node.command("timeout");
+    shim.args(["--foreground", &deadline().as_secs().to_string(), "env"]);
     shim.args([
         "-C",
         BUNDLE,
