@@ -187,7 +187,7 @@ fn bidirectional_volumes_leave_the_host_s_mounts_alone() -> Result {
             ("/run/shared/driver.sock", "/run/shared/driver.sock"),
             ("/etc/passwd", "/run/shared/driver.sock.d/file"),
             // This lies in the volume too, but only the image's link says so.
-            ("/etc/passwd", "/linked/driver.sock"),
+            ("/etc/passwd", "/linked/shared/driver.sock"),
             ("/opt/driver", "/driver"),
             ("/etc/passwd", "/driver/inner"),
         ] {
@@ -197,7 +197,7 @@ fn bidirectional_volumes_leave_the_host_s_mounts_alone() -> Result {
         }
     });
     let image = Image::debian().named("linked");
-    let image = image.layer(Layer::new().symlink("/linked", "/run/shared"));
+    let image = image.layer(Layer::new().folder("/run").symlink("/linked", "/run"));
     let pod = node.pod().run()?;
     let volume = Mount {
         host_path: "/run/shared".into(),
@@ -220,7 +220,7 @@ fn bidirectional_volumes_leave_the_host_s_mounts_alone() -> Result {
         Driver::Mokka.listing(&[2])
     );
     assert_eq!(
-        printed(container.exec(&["cat", "/linked/driver.sock"])),
+        printed(container.exec(&["cat", "/linked/shared/driver.sock"])),
         "the host's own"
     );
     assert_logs(&node, "driver.sock.d/file");
