@@ -49,8 +49,10 @@ impl Specs {
 
     /// Parses only the files that may be of one of these kinds.
     pub(crate) fn load_kinds(settings: &Settings, kinds: &[&str]) -> Self {
+        // Searching a file for very many kinds would cost more than parsing it.
+        let parse_all = !settings.shortcuts || kinds.len() > 16;
         Self::scan(settings, |text| {
-            !settings.shortcuts || kinds.iter().any(|kind| may_declare(text, kind))
+            parse_all || kinds.iter().any(|kind| may_declare(text, kind))
         })
     }
 
@@ -172,7 +174,7 @@ impl Specs {
     pub(crate) fn unknown(settings: &Settings, names: &[DeviceName]) -> Error {
         let specs = Self::load(settings);
         let mut valid: Vec<_> = specs.files.iter().filter_map(SpecFile::valid).collect();
-        valid.sort_by_key(|(_, spec)| names.iter().all(|name| name.kind != spec.kind));
+        valid.sort_by_cached_key(|(_, spec)| names.iter().all(|name| name.kind != spec.kind));
         let offers = valid.iter().map(|(file, spec)| {
             let devices = listed(spec.devices.iter().map(|device| &device.name), 20);
             format!("{} offers {} ({devices})", file.path.display(), spec.kind)

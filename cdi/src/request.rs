@@ -13,6 +13,7 @@ use crate::{Error, Mode, OciConfig, Settings};
 
 pub(crate) const VISIBLE_DEVICES: &str = "NVIDIA_VISIBLE_DEVICES";
 const MARKER_ROOT: &str = "/var/run/nvidia-container-devices";
+const MAX_DEVICES: usize = 8192;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Request {
@@ -102,6 +103,12 @@ impl Request {
             Vec::new()
         };
         let devices = qualify(names, settings);
+        if devices.len() > MAX_DEVICES {
+            return Err(Error::Request(format!(
+                "the request in {source} names {} devices, and the limit is {MAX_DEVICES}; use all",
+                devices.len()
+            )));
+        }
         check_kinds(&devices, settings)?;
         Ok(Some(Self {
             source,

@@ -37,7 +37,9 @@ fn values_of_the_variable() {
         assert_mentions(&node.error(&asking(value)), &["unknown CDI device", value]);
     }
     let huge = Vec::from_iter((0..50_000).map(|index| format!("{index}{}", "x".repeat(200))));
-    assert!(node.error(&asking(&huge.join(","))).len() < 2000);
+    assert_mentions(&node.error(&asking(&huge.join(","))), &["limit is 8192"]);
+    let error = node.error(&asking(&huge[..8192].join(",")));
+    assert!(error.contains("8184 more") && error.len() < 2000, "{error}");
 }
 
 #[test]
