@@ -71,7 +71,7 @@ pub fn served(node: &Containerd) -> Result<Vec<Finding>> {
     if served.registered_shim().is_some() && driver(STOCK_HANDLER) != driver(DEFAULT_HANDLER) {
         findings.push(Finding::warning(
             format!("handler {STOCK_HANDLER:?} is missing or has another cgroup driver, so it is no way back"),
-            format!("give it the SystemdCgroup of handler {DEFAULT_HANDLER:?}"),
+            format!("give it the kubelet's cgroup driver, then {INSTALL}"),
         ));
     }
     let version = &binary.version;
