@@ -19,7 +19,7 @@ E2E = cargo test --locked $(AS_ROOT) -p cdi-shim-tests --test e2e -- --test-thre
 OLDER_CONTAINERDS = $(filter-out $(realpath $(CDI_SHIM_CACHE)/containerd/default), \
 	$(realpath $(wildcard $(CDI_SHIM_CACHE)/containerd/[0-9]*)))
 
-.PHONY: build setup demo lint test test-unit test-e2e test-smoke test-full soak bench
+.PHONY: build setup demo lint test test-unit test-e2e test-smoke test-full test-differential soak bench
 .NOTPARALLEL:
 
 build: setup
@@ -53,6 +53,9 @@ test-smoke: build
 test-full: test-e2e
 	set -e; for build in $(OLDER_CONTAINERDS) $(CDI_SHIM_MORE_CONTAINERDS); do \
 		echo "all tests on $$build"; export CDI_SHIM_CONTAINERD=$$build; $(E2E) --skip ::stock $(ONLY); done
+
+test-differential: build
+	cargo test --locked $(AS_ROOT) -p cdi-shim-tests --test differential -- --nocapture
 
 soak: build
 	cargo test --locked $(AS_ROOT) -p cdi-shim-tests --test soak -- --nocapture --test-threads 1

@@ -43,6 +43,7 @@ macro_rules! on_both_nodes {
 
 mod faults;
 mod gpu;
+mod hooks;
 mod node;
 mod operator;
 mod requests;

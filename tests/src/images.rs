@@ -9,6 +9,12 @@ use std::fs;
 use crate::settings::{self, fixture};
 use crate::{Image, Layer};
 
+/// The folder and the name by which programs ask for glibc's loader.
+const LOADER: (&str, &str) = match cfg!(target_arch = "aarch64") {
+    true => ("/lib", "ld-linux-aarch64.so.1"),
+    false => ("/lib64", "ld-linux-x86-64.so.2"),
+};
+
 /// Debian's folder for this machine's libraries.
 pub fn multiarch() -> String {
     format!("/usr/lib/{ARCH}-linux-gnu")
@@ -48,6 +54,10 @@ fn from_debian(path: &str) -> Vec<u8> {
     fs::read(&path).unwrap_or_else(|error| panic!("read {path:?}: {error}"))
 }
 
+fn from_glibc(name: &str) -> Vec<u8> {
+    from_debian(&format!("{}/{name}", multiarch()))
+}
+
 fn tools(load: &str) -> Layer {
     let busybox = fs::read("/bin/busybox").expect("read busybox");
     Layer::new()
@@ -57,14 +67,10 @@ fn tools(load: &str) -> Layer {
 
 /// The tools, with glibc's loader where programs expect it and its libraries in `folder`.
 fn glibc(folder: &str) -> Layer {
-    let (place, loader) = match ARCH {
-        "aarch64" => ("/lib", "ld-linux-aarch64.so.1"),
-        _ => ("/lib64", "ld-linux-x86-64.so.2"),
-    };
-    let file = |name| from_debian(&format!("{}/{name}", multiarch()));
+    let (place, loader) = LOADER;
     tools("load")
-        .program(&format!("{place}/{loader}"), file(loader))
-        .file(&format!("{folder}/libc.so.6"), file("libc.so.6"))
+        .program(&format!("{place}/{loader}"), from_glibc(loader))
+        .file(&format!("{folder}/libc.so.6"), from_glibc("libc.so.6"))
 }
 
 /// [`Image::debian`] with the tools.
@@ -76,13 +82,16 @@ pub fn debian() -> Image {
 
 /// Libraries in `/usr/lib64`, a relative include, an ldconfig and no cache yet.
 pub fn rhel() -> Image {
+    let merged = Layer::new()
+        .program(&format!("/usr/lib64/{}", LOADER.1), from_glibc(LOADER.1))
+        .symlink("/lib64", "usr/lib64");
     let layer = glibc("/usr/lib64")
         .program("/usr/sbin/ldconfig", from_debian("/usr/sbin/ldconfig"))
         .file("/etc/redhat-release", "")
         .file("/etc/ld.so.conf", "include ld.so.conf.d/*.conf\n")
         // Debian's ldconfig, unlike Red Hat's, has to be told.
         .file("/etc/ld.so.conf.d/lib64.conf", "/usr/lib64\n");
-    Image::scratch("rhel").layer(layer)
+    Image::scratch("rhel").layer(layer).layer(merged)
 }
 
 /// musl, in an image that does not call itself Alpine.

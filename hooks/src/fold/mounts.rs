@@ -13,11 +13,11 @@ use crate::criu;
 use crate::graphics::only_graphics_needs;
 use crate::plan::Bind;
 
-/// Takes the longest possible tail off the spec's mounts, beginning at one of ours.
+/// Takes the longest possible tail off the spec's mounts, beginning at one of the driver's.
 ///
 /// The pass runs straight after runc's last mount. So as long as it takes a tail, the container's
 /// mounts are made in the very order of the spec, and each covers or lands in the same others
-/// whatever links the image holds. That is why a plain volume that follows ours comes along.
+/// whatever links the image holds. That is why a plain volume that follows them comes along.
 ///
 /// The caller has ruled out a user namespace and other hooks, which could see the difference.
 pub fn take_over(config: &mut Value, options: &FoldOptions) -> Vec<Bind> {
@@ -29,16 +29,12 @@ pub fn take_over(config: &mut Value, options: &FoldOptions) -> Vec<Bind> {
             .iter()
             .flat_map(mount_options)
             .any(|option| option.ends_with("shared"));
-    if options.movable_mounts.is_empty() || !own_namespace || shared {
+    if !own_namespace || shared {
         return Vec::new();
     }
 
-    let ours: HashSet<&str> = options.movable_mounts.iter().map(String::as_str).collect();
-    let is_ours = |bind: &Bind| {
-        bind.destination
-            .to_str()
-            .is_some_and(|path| ours.contains(path))
-    };
+    let is_drivers = drivers_mounts(options);
+    let is_ours = |bind: &Bind| bind.destination.to_str().is_some_and(&is_drivers);
     let mut tail: Vec<Bind> = mounts.iter().rev().map_while(plain_bind).collect();
     tail.truncate(tail.iter().rposition(is_ours).map_or(0, |first| first + 1));
     tail.reverse();
@@ -49,6 +45,16 @@ pub fn take_over(config: &mut Value, options: &FoldOptions) -> Vec<Bind> {
         mounts.truncate(mounts.len() - tail.len());
     }
     tail
+}
+
+/// Tells the driver's mounts by their destinations. Where containerd or NRI has injected them,
+/// there is only the name to go by.
+fn drivers_mounts(options: &FoldOptions) -> impl Fn(&str) -> bool {
+    let added: HashSet<&str> = options.movable_mounts.iter().map(String::as_str).collect();
+    move |destination| {
+        let name = destination.rsplit('/').next().unwrap_or_default();
+        added.contains(destination) || name.contains("nvidia")
+    }
 }
 
 /// The mount, if it is a bind mount that every runtime makes in the same way.
@@ -160,6 +166,7 @@ pub fn drop_impossible_graphics(
     options: &FoldOptions,
     warnings: &mut Vec<String>,
 ) {
+    let is_drivers = drivers_mounts(options);
     let mut keep = Vec::new();
     for (mount, parent) in with_parents(list(&config["mounts"])) {
         let destination = text(&mount["destination"]);
@@ -168,11 +175,7 @@ pub fn drop_impossible_graphics(
             .and_then(paths_of)
             .filter(|volume| {
                 only_graphics_needs(Path::new(destination))
-                    && (destination.contains("nvidia")
-                        || options
-                            .movable_mounts
-                            .iter()
-                            .any(|ours| ours == destination))
+                    && is_drivers(destination)
                     && Path::new(destination)
                         .strip_prefix(&volume.destination)
                         .is_ok_and(|rest| {

@@ -216,6 +216,19 @@ fn the_pass_takes_the_tail_of_the_mounts_from_one_of_ours() {
 }
 
 #[test]
+fn mounts_that_containerd_injected_are_known_by_name() {
+    let mut config = config(&[ldcache()]);
+    config["mounts"] = json!([
+        bind("/data", &OPTIONS),
+        bind("/usr/bin/nvidia-smi", &OPTIONS)
+    ]);
+    assert_eq!(
+        destinations(&plan_of(config).mounts),
+        ["/usr/bin/nvidia-smi"]
+    );
+}
+
+#[test]
 fn runc_keeps_the_mounts_wherever_the_difference_could_show() {
     let last = |mount: Value| ("/mounts/6", mount);
     for (place, value) in [

@@ -11,9 +11,9 @@ on_both_nodes!(
     a_failed_checkpoint_leaves_the_task_running
 );
 
-const IMAGE: &str = "/run/checkpoint";
+pub const IMAGE: &str = "/run/checkpoint";
 
-fn checkpoint(node: &Node, task: &Task, exit: bool) -> Result {
+pub fn checkpoint(node: &Node, task: &Task, exit: bool) -> Result {
     let options = CheckpointOptions {
         exit,
         image_path: IMAGE.into(),

@@ -1,6 +1,6 @@
 //! All that the stock shim does. Most tests run on both shims.
 
-mod checkpoint;
+pub mod checkpoint;
 mod events;
 pub mod io;
 mod namespaces;
