@@ -48,6 +48,18 @@ fn a_pod_has_one_shim_and_survives_a_restart(node: &Node) -> Result {
     pod.remove()
 }
 
+/// Not on the stock shim, which loses the end under containerd 1.6.20.
+#[test]
+fn a_log_is_whole_after_a_burst_at_exit() -> Result {
+    let node = Node::start();
+    let pod = node.pod().run()?;
+    let log = pod.script("seq 50000").run()?.success();
+    assert_eq!(log.lines().count(), 50_000);
+    pod.remove()?;
+    node.assert_clean();
+    Ok(())
+}
+
 fn a_terminal_works(node: &Node) -> Result {
     let task = node
         .script("read -r line; tty; echo \"got $line\"")

@@ -71,6 +71,7 @@ impl Container {
             // CRI takes the reason from the event, and the exit from `Wait`.
             block_on(self.shim.events.flush());
         }
+        self.init.io.let_reader_catch_up();
         self.report_exit(&self.init, exit);
     }
 

@@ -56,6 +56,8 @@ pub struct Container {
 impl Container {
     /// The init for an empty `exec_id`.
     pub fn process(&self, exec_id: &str) -> Result<Arc<Process>> {
+        // A call on a process means that containerd is past its reload.
+        self.reconnected.store(false, Ordering::Relaxed);
         if exec_id.is_empty() {
             Ok(self.init.clone())
         } else {

@@ -6,6 +6,7 @@ mod destination;
 mod logger;
 mod sink;
 mod terminal;
+mod unread;
 
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::fchown;
@@ -188,6 +189,7 @@ impl Io {
         let copying = self.outputs.token();
         tokio::spawn(self.closed.clone().run_until_cancelled_owned(async move {
             copy::copy(source, &mut sink).await;
+            sink.let_reader_catch_up().await;
             drop(copying);
             sink.close().await;
         }));

@@ -62,7 +62,7 @@ fn last_error(mut log: impl Read) -> Option<String> {
         .filter_map(|start| Line::deserialize(&mut Deserializer::from_slice(&bytes[start..])).ok())
         .filter(|line| matches!(line.level.as_str(), "error" | "fatal"))
         .map(|line| line.msg)
-        .last()
+        .next_back()
 }
 
 /// Runtimes have no error codes, only wording.
