@@ -113,7 +113,7 @@ fn the_daemon_sets_life(node: &Node) -> Result {
     });
     let served = node.served();
 
-    let failing = Installer::start(node, "restartCommand=false")?;
+    let failing = Installer::start(node, "restartCommand=/bin/false")?;
     failing.wait_for_log("rolled back");
     assert!(!failing.is_ready());
     assert_eq!(
