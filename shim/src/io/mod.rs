@@ -216,6 +216,7 @@ impl Io {
     async fn drain(&self) {
         self.outputs.close();
         self.outputs.wait().await;
+        self.output_is_read().await;
         let logger = self.logger.lock().clone();
         if let Some(logger) = logger {
             logger.caught_up().await;

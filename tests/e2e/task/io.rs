@@ -39,6 +39,33 @@ pub fn assert_same(actual: &str, expected: &str) {
     );
 }
 
+/// containerd's client library stops reading when a delete returns. Its own suite tests that with
+/// `TestContainerExecLargeOutputWithTTY`, which the stock shim passes by being slower than the reader.
+#[test]
+fn a_delete_waits_for_a_client_that_is_still_reading() -> Result {
+    let node = Node::start();
+    let idle = node.idle_task().start()?;
+    for (io, line_end) in [(Io::Output, "\n"), (Io::Terminal, "\r\n")] {
+        let process = idle.spawn(&["seq", "300"], &io)?;
+        process.wait()?;
+        let (mut stdout, mut read) = (process.stdout(), String::new());
+        std::thread::scope(|scope| {
+            let delete = scope.spawn(|| process.delete());
+            let mut byte = [0];
+            while !delete.is_finished() && stdout.read(&mut byte).unwrap() == 1 {
+                read.push(byte[0].into());
+                // A pause for each byte makes the reader slower than a delete that does not wait.
+                std::thread::sleep(std::time::Duration::from_nanos(1));
+            }
+            delete.join().unwrap()
+        })?;
+        assert_same(&read, &sequence(300, line_end));
+    }
+    idle.stop()?;
+    node.assert_clean();
+    Ok(())
+}
+
 fn no_byte_is_lost_at_exit(node: &Node) -> Result {
     let script = "seq 300000; seq 200000 >&2";
     let idle = node.idle_task().start()?;
