@@ -1,6 +1,6 @@
 //! k3s and RKE2 generate containerd's config at every start, so we only say what to add.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use crate::config::effective::Effective;
 use crate::config::placement::DROP_IN;
@@ -11,6 +11,12 @@ use crate::containerd::Containerd;
 use crate::exit::Stop;
 
 pub fn what_to_add(node: &Containerd, owner: &str, registration: &Registration) -> Result<Stop> {
+    if let Some(binary) = node.binary().ok().filter(|it| it.ignores_runtime_path) {
+        bail!(
+            "this {owner}'s containerd {} ignores runtime_path: upgrade {owner}",
+            binary.version
+        );
+    }
     let tree = node.tree(&Overlay::new())?;
     let root = tree.root();
     let handlers = Effective::new(root.values.clone()).handlers()?;

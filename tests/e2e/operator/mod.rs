@@ -72,6 +72,11 @@ fn plugin(node: &Node) -> &'static str {
     }
 }
 
+/// Debian 12's containerd accepts the key and runs the stock shim.
+fn ignores_runtime_path(node: &Node) -> bool {
+    node.sh("containerd --version").contains("1.6.20")
+}
+
 trait Operate {
     fn cli(&self, args: &[&str]) -> Output;
     /// Runs `install` or `uninstall`, with the node's restart command.

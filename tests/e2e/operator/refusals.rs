@@ -147,6 +147,10 @@ fn k3s_is_told_what_to_add() -> Result {
         node.write(&generated, runnable(node, &node.read(CONFIG)));
         node.sh(&format!("rm {CONFIG}; sed -i 's|containerd$|containerd -c {generated}|' /run/node/start-containerd"));
     });
+    if super::ignores_runtime_path(&node) {
+        assert_exit(&node.change(&["install"]), 1, &["upgrade k3s"]);
+        return Ok(());
+    }
     let advice = |place: &str| {
         let files = node.files();
         let output = node.change(&["install"]);

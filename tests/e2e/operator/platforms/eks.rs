@@ -5,7 +5,9 @@ use testnode::{Node, Result, SHIM_PATH};
 
 use super::{assert_base_spec_applies, merge, runnable, write_base_spec};
 use crate::operator::packages::deliver;
-use crate::operator::{CONFIG, Operate, assert_exit, packaging_file, plugin, start, stock};
+use crate::operator::{
+    CONFIG, Operate, assert_exit, ignores_runtime_path, packaging_file, plugin, start, stock,
+};
 
 const DROP_INS: &str = "/etc/eks/nodeadm.d";
 const WRAPPER: &str = "/usr/bin/nvidia-container-runtime";
@@ -118,6 +120,11 @@ fn the_launch_templates_user_data_makes_a_gpu_node() -> Result {
     assert_systemd_driver_and_runc(&node, "/usr/sbin/runc");
     write_config(&node, Some(node_config));
     node.restart_containerd();
+    if ignores_runtime_path(&node) {
+        // No AL2023 AMI has had one so old.
+        assert_exit(&node.cli(&["doctor"]), 1, &["ignores runtime_path"]);
+        node.change(&["install"]).success();
+    }
     node.run(&["cdi-shim", "doctor", "--strict"]).success();
     node.assert_gpu_pod_works("")?;
     node.assert_plain_pod_works("runc")?;
