@@ -17,7 +17,7 @@ pub use criu::{Criu, criu_variable};
 pub use error::Error;
 pub use fold::{FoldOptions, Folded, HOOK_NAMES, fold};
 pub use pass::run;
-pub use warnings::take_warnings;
+pub use warnings::{FAILURE_PREFIX, take_warnings};
 
 /// The first argument with which the OCI runtime starts the shim's binary as the pass.
 pub const SUBCOMMAND: &str = "prepare-root";

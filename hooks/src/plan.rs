@@ -23,6 +23,8 @@ pub struct Plan {
     /// The pass runs outside the container, before CRIU restores it.
     pub restoring: bool,
     pub mounts: Vec<Bind>,
+    /// Device and inode of the sources of the read-only mounts that the runtime makes.
+    pub read_only: Vec<(u64, u64)>,
     /// The host file to show as the driver's parameters.
     pub params: Option<PathBuf>,
     pub steps: Vec<Step>,
@@ -107,7 +109,7 @@ mod tests {
     fn version_one_stays_readable() {
         let text = r#"{"bundle":"/b","root":"/b/rootfs","reuse_cache":true,"restoring":false,
             "mounts":[{"source":"/s","destination":"/d","recursive":true,"restrictions":7,
-            "private":true,"optional":true}],"params":"/b/p","steps":[
+            "private":true,"optional":true}],"read_only":[[8,2]],"params":"/b/p","steps":[
             {"create-symlinks":[["a","/b"]]},
             {"enable-cuda-compat":{"host_driver":"550.1","host_cuda":"","directory":"/c"}},
             {"update-ldcache":["/l"]},{"update-application-profile":null},

@@ -9,6 +9,8 @@ use crate::Error;
 
 /// One warning a line, in the bundle.
 const FILE: &str = "hook-warnings";
+/// Begins the warning that says why the pass failed.
+pub const FAILURE_PREFIX: &str = "the hook pass failed: ";
 const MAX_WARNINGS: usize = 32;
 const MAX_CHARACTERS: usize = 500;
 const MAX_FILE_SIZE: u64 = 64 << 10;
@@ -41,6 +43,12 @@ impl Warnings {
                 .map(printable)
                 .collect(),
         );
+    }
+
+    /// crun discards a failing hook's output too.
+    pub fn add_failure(&mut self, failure: String) {
+        self.lines.truncate(MAX_WARNINGS - 1);
+        self.add(format!("{FAILURE_PREFIX}{failure}"));
     }
 
     pub fn save(mut self, bundle: &Path) -> io::Result<()> {

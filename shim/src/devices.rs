@@ -43,7 +43,7 @@ impl Injection<'_> {
         if folded.changed || !plan.is_empty() {
             config.save(&self.bundle.config())?;
         }
-        self.warn(plan.warnings().iter().chain(&folded.warnings));
+        warn(self.id, plan.warnings().iter().chain(&folded.warnings));
         if let Some(summary) = plan.summary() {
             plan.record(self.bundle.path())?;
             let (plan, micros) = (
@@ -54,15 +54,26 @@ impl Injection<'_> {
         }
         Ok(plan.process_edits())
     }
+}
 
-    /// runc discards the output of a hook that succeeds, so the pass leaves its warnings for us.
-    pub fn report_hook_warnings(&self) {
-        self.warn(&hooks::take_warnings(self.bundle.path()));
-    }
-
-    fn warn<'w>(&self, warnings: impl IntoIterator<Item = &'w String>) {
-        for warning in warnings {
-            log::warn!(container = self.id; "{warning}");
+/// runc discards the output of a hook that succeeds, so the pass leaves its warnings for us.
+/// crun does not even say why a hook failed, so that is added to the runtime's `outcome`.
+pub fn report_hook_warnings<T>(id: &str, bundle: &Bundle, outcome: Result<T>) -> Result<T> {
+    let warnings = hooks::take_warnings(bundle.path());
+    warn(id, &warnings);
+    let failure = warnings
+        .iter()
+        .find_map(|line| line.strip_prefix(hooks::FAILURE_PREFIX));
+    outcome.map_err(|error| match failure {
+        Some(failure) if !format!("{error:#}").contains(failure) => {
+            error.context(failure.to_owned())
         }
+        _ => error,
+    })
+}
+
+fn warn<'w>(id: &str, warnings: impl IntoIterator<Item = &'w String>) {
+    for warning in warnings {
+        log::warn!(container = id; "{warning}");
     }
 }

@@ -194,6 +194,8 @@ fn pass_hook(
         plan.mounts = mounts::take_over(config, options);
     }
 
+    plan.read_only = mounts::read_only_sources(config);
+
     let mut arguments = vec!["cdi-shim-hooks".to_owned(), SUBCOMMAND.to_owned()];
     arguments.extend(plan.to_arguments()?);
     let program = serde_json::to_value(program)?;

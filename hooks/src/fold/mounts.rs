@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path};
 
 use nix::libc::{MS_NODEV, MS_NOEXEC, MS_NOSUID, MS_RDONLY};
@@ -127,6 +128,20 @@ fn is_read_only(mount: &Value) -> bool {
     mount_options(mount)
         .rfind(|option| matches!(*option, "ro" | "rro" | "rw"))
         .is_some_and(|last| last != "rw")
+}
+
+/// Identifies what the container may read but not write.
+pub fn read_only_sources(config: &Value) -> Vec<(u64, u64)> {
+    let mounts = list(&config["mounts"])
+        .iter()
+        .filter(|mount| is_read_only(mount));
+    let sources = mounts
+        .map(|mount| Path::new(text(&mount["source"])))
+        .filter(|source| source.is_absolute());
+    sources
+        .filter_map(|source| source.metadata().ok())
+        .map(|found| (found.dev(), found.ino()))
+        .collect()
 }
 
 /// Each mount with the earlier one, if any, in which its mount point lies.

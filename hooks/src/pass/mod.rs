@@ -49,6 +49,9 @@ fn confine_and_run(args: impl Iterator<Item = OsString>) -> Result<()> {
         confine::keep_only_file_capabilities().context("cannot drop capabilities")?;
         pass.take_steps()
     });
+    if let Err(error) = &outcome {
+        pass.warnings.add_failure(format!("{error:#}"));
+    }
     // A container does not fail for want of a line in the log.
     _ = pass.warnings.save(&plan.bundle);
     outcome
@@ -89,6 +92,7 @@ impl<'a> Pass<'a> {
     }
 
     fn take_steps(&mut self) -> Result<()> {
+        self.root.protect(&self.plan.read_only);
         for step in &self.plan.steps {
             match step {
                 Step::CreateSymlinks(links) => {
@@ -147,14 +151,7 @@ impl<'a> Pass<'a> {
 }
 
 fn chmod(root: &Root, path: &Path, mode: u32) -> io::Result<()> {
-    let changed = root.find(path).and_then(|found| {
-        if found.stat.st_mode & 0o777 == mode {
-            Ok(())
-        } else {
-            root.chmod(&found, mode)
-        }
-    });
-    match changed {
+    match root.chmod(path, mode) {
         // In a user namespace, device nodes belong to the host.
         Err(error) if is_absent(&error) || error.kind() == ErrorKind::PermissionDenied => Ok(()),
         changed => changed,

@@ -9,6 +9,7 @@ use containerd_shim::protos::shim::oci::CheckpointOptions;
 
 use super::Container;
 use crate::caller::Caller;
+use crate::devices::report_hook_warnings;
 use crate::message::{self, Any};
 use crate::process::Phase;
 use crate::runc::Restore;
@@ -49,7 +50,8 @@ impl Container {
         let launched = self
             .init
             .launch(&self.bundle, self.io_owner, caller, restore);
-        launched.inspect_err(|_| self.init.set_phase(Phase::Abandoned))?;
+        report_hook_warnings(&self.id, &self.bundle, launched)
+            .inspect_err(|_| self.init.set_phase(Phase::Abandoned))?;
         self.supervise_init();
         Ok(())
     }

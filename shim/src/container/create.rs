@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::{Container, Traits};
 use crate::bundle::Bundle;
 use crate::caller::Caller;
-use crate::devices::Injection;
+use crate::devices::{Injection, report_hook_warnings};
 use crate::error::or_warn;
 use crate::io::{Io, Owner};
 use crate::options::Options;
@@ -43,8 +43,7 @@ impl Container {
         };
         let container = Self::prepare(shim, request, &injection)?;
         let made = container.make(request, caller);
-        injection.report_hook_warnings();
-        made.inspect_err(|_| container.undo())?;
+        report_hook_warnings(&request.id, &bundle, made).inspect_err(|_| container.undo())?;
         Ok(Arc::new(container))
     }
 

@@ -132,7 +132,7 @@ fn other_hooks_run_in_their_place_and_see_the_mounts() -> Result {
     };
     node.write_program(
         "/usr/bin/nvidia-cdi-hook",
-        "#!/bin/sh\necho \"$1 $(grep -c '\"bundle\"')\" >>order\n",
+        format!("#!/bin/sh\n{ENTER_ROOT}\necho \"$1 $(grep -c '\"bundle\"')\" >>order\n"),
     );
     edit_spec(&node, Driver::Mokka, |edits| {
         push(

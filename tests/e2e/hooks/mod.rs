@@ -54,8 +54,12 @@ fn hook(words: &str) -> Value {
     json!({"hookName": "createContainer", "path": format!("/usr/bin/{}", args[0]), "args": args})
 }
 
+/// runc starts a hook in the container's root, and crun in the bundle.
+const ENTER_ROOT: &str = "[ ! -d rootfs ] || cd rootfs";
+
 /// Someone else's hook, in CDI's form and in OCI's. It starts in the container's root.
 fn shell_hook(script: &str) -> Value {
+    let script = format!("{ENTER_ROOT}; {script}");
     json!({"hookName": "createContainer", "path": "/bin/sh", "args": ["sh", "-ec", script], "env": ["PATH=/usr/bin:/bin"]})
 }
 

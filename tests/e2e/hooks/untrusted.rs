@@ -136,6 +136,53 @@ fn cve_2025_23267_the_cache_is_built_blind_to_the_host() -> Result {
 }
 
 #[test]
+fn a_read_only_volume_is_not_written_though_crun_protects_it_only_later() -> Result {
+    let node = Node::builder()
+        .driver(Driver::Generated)
+        .runc(settings::crun())
+        .start();
+    let host_is_untouched = watch_host(&node);
+    edit_spec(&node, Driver::Generated, |edits| {
+        push(
+            &mut edits["hooks"],
+            hook("nvidia-ctk hook chmod --mode 777 --path /dev/dri/a,/dev/dri/b"),
+        );
+        edits["hooks"].as_array_mut().unwrap().insert(
+            0,
+            shell_hook("mkdir dev/dri; ln -s /volume dev/dri/a; ln -s /volume/secret dev/dri/b"),
+        );
+    });
+    let into_volume = [
+        &format!("{}/gbm", multiarch()),
+        "/etc/nvidia",
+        "/etc/ld.so.conf.d",
+        "/usr/local/lib",
+    ];
+    let layer = into_volume
+        .iter()
+        .fold(images::cuda_compat("550"), |layer, path| {
+            layer.symlink(path, "/volume")
+        });
+    let image = images::debian().layer(layer.file("/etc/ld.so.conf", "/usr/local/lib\n"));
+    let loaded = with_gpu(&node, &image, "/load libhost.so.1")
+        .bind(HOST, "/volume", "ro")
+        .run()?;
+    assert_eq!(loaded.success(), "libhost.so.1 => /volume/libhost.so.1.0\n");
+    host_is_untouched();
+
+    // crun drops what a failing hook prints.
+    let image =
+        images::debian().layer(Layer::new().folder(&format!("{}/libcuda.so.1", multiarch())));
+    let error = with_gpu(&node, &image, "true").run().unwrap_err();
+    assert!(
+        error.message().contains("create-symlinks: cannot link"),
+        "{error}"
+    );
+    node.assert_clean();
+    Ok(())
+}
+
+#[test]
 fn chmod_follows_links_inside_the_root() -> Result {
     let node = node(Driver::Mokka);
     let host_is_untouched = watch_host(&node);
@@ -193,7 +240,7 @@ fn cve_2025_23266_no_hook_inherits_the_containers_environment() -> Result {
     let host_is_untouched = watch_host(&node);
     node.write_program(
         "/usr/bin/nvidia-cdi-hook",
-        "#!/bin/sh\nenv >hook-environment\n",
+        format!("#!/bin/sh\n{ENTER_ROOT}\nenv >hook-environment\n"),
     );
     let image = images::debian().layer(Layer::new().file("/marker.so", built("marker.so")));
     // Injected already, as containerd's own CDI does it, and without an environment.

@@ -3,35 +3,32 @@
 //! Paths are resolved inside the root, so an image's links and `..` cannot lead out of it, and
 //! every action is taken on the descriptor that came back, so a changing tree cannot redirect it.
 
+mod write;
+
 use std::cell::{Cell, RefCell};
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::time::UNIX_EPOCH;
 
 use nix::dir::{Dir, Type};
 use nix::errno::Errno;
-use nix::fcntl::{
-    AtFlags, OFlag, OpenHow, ResolveFlag, open, openat, openat2, readlinkat, renameat,
-};
+use nix::fcntl::{AtFlags, OFlag, OpenHow, ResolveFlag, open, openat, openat2, readlinkat};
 use nix::libc;
-use nix::sys::stat::{FchmodatFlags, FileStat, Mode, fchmodat, fstat, fstatat, mkdirat};
-use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
+use nix::sys::stat::{FileStat, Mode, fstat, fstatat};
+
+pub use self::write::Kind;
 
 /// Look-ups and directory entries that one pass may spend. The largest images need a tenth.
 const MAX_VISITS: usize = 250_000;
-/// Missing directories and dangling links on the way to one new path.
-const MAX_DEPTH: usize = 128;
 /// The kernel gives up on a `..` whenever anything on the host is mounted or renamed meanwhile.
 const MAX_ATTEMPTS: usize = 100_000;
 const HANDLE: OFlag = OFlag::O_PATH
     .union(OFlag::O_NOFOLLOW)
     .union(OFlag::O_CLOEXEC);
-const NEW_FILE: OFlag = OFlag::O_CREAT.union(OFlag::O_EXCL).union(OFlag::O_CLOEXEC);
 
 pub struct Root {
     root: pathrs::Root,
@@ -40,6 +37,8 @@ pub struct Root {
     visits: Cell<usize>,
     /// Mounts and links come in runs that share a directory.
     last_directory: RefCell<Option<(PathBuf, Rc<OwnedFd>)>>,
+    /// See [`Root::protect`].
+    read_only: Vec<Identity>,
 }
 
 /// Something in the root that is pinned and examined, but not opened.
@@ -50,12 +49,6 @@ pub struct Handle {
 
 /// Device and inode number.
 pub type Identity = (u64, u64);
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
-    File,
-    Directory,
-}
 
 impl Handle {
     pub fn new(fd: OwnedFd) -> io::Result<Self> {
@@ -87,6 +80,7 @@ impl Root {
             descriptors: open("/proc/self/fd", flags, Mode::empty())?,
             visits: Cell::new(0),
             last_directory: RefCell::new(None),
+            read_only: Vec::new(),
         })
     }
 
@@ -209,135 +203,6 @@ impl Root {
             }
         }
         Ok(entries)
-    }
-
-    /// Returns what is at `path` and whether it is new. Like runc, this makes missing parents
-    /// and the targets of dangling links.
-    pub fn find_or_make(&self, path: &Path, kind: Kind) -> io::Result<(OwnedFd, bool)> {
-        self.make(path, kind, 0)
-    }
-
-    fn make(&self, path: &Path, kind: Kind, depth: usize) -> io::Result<(OwnedFd, bool)> {
-        if depth > MAX_DEPTH {
-            return Err(Errno::ELOOP.into());
-        }
-        let (Some(parent_path), Some(name)) = (path.parent(), path.file_name()) else {
-            return Ok((self.resolve(path)?, false));
-        };
-        let parent = self.directory(parent_path, depth + 1)?;
-        let made = match kind {
-            Kind::File => openat(&parent, name, NEW_FILE, Mode::from_bits_truncate(0o644)),
-            Kind::Directory => mkdirat(&parent, name, Mode::from_bits_truncate(0o755))
-                .and_then(|()| openat(&parent, name, HANDLE | OFlag::O_DIRECTORY, Mode::empty())),
-        };
-        match made {
-            Err(Errno::EEXIST) => match self.resolve(path) {
-                Err(error) if error.kind() == ErrorKind::NotFound => self.make(
-                    &parent_path.join(readlinkat(&parent, name)?),
-                    kind,
-                    depth + 1,
-                ),
-                found => Ok((found?, false)),
-            },
-            made => Ok((made?, true)),
-        }
-    }
-
-    fn directory(&self, path: &Path, depth: usize) -> io::Result<Rc<OwnedFd>> {
-        let path = if path.as_os_str().is_empty() {
-            Path::new("/")
-        } else {
-            path
-        };
-        if let Some((last_path, last)) = &*self.last_directory.borrow()
-            && last_path.as_os_str() == path.as_os_str()
-        {
-            return Ok(Rc::clone(last));
-        }
-        let directory = Rc::new(match self.resolve(path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                self.make(path, Kind::Directory, depth)?.0
-            }
-            found => found?,
-        });
-        self.last_directory
-            .replace(Some((path.to_owned(), Rc::clone(&directory))));
-        Ok(directory)
-    }
-
-    /// To be called when a path may have come to mean another directory.
-    pub fn forget_directories(&self) {
-        self.last_directory.take();
-    }
-
-    /// Writes a new file. Whatever was there is replaced, never written through.
-    pub fn write(&self, path: impl AsRef<Path>, content: &[u8], mode: u32) -> io::Result<()> {
-        let (parent, name) = self.place(path.as_ref())?;
-        self.replace(&parent, name, |temporary| {
-            let flags = NEW_FILE | OFlag::O_WRONLY;
-            File::from(openat(
-                &parent,
-                temporary,
-                flags,
-                Mode::from_bits_truncate(mode),
-            )?)
-            .write_all(content)
-        })
-    }
-
-    /// Makes `link` a link to `target`, in place of any file or other link.
-    pub fn symlink(&self, target: &Path, link: &Path) -> io::Result<()> {
-        let (parent, name) = self.place(link)?;
-        match symlinkat(target, &parent, name) {
-            Err(Errno::EEXIST)
-                if readlinkat(&parent, name).is_ok_and(|old| old == target.as_os_str()) =>
-            {
-                Ok(())
-            }
-            Err(Errno::EEXIST) => {
-                self.forget_directories();
-                self.replace(&parent, name, |temporary| {
-                    Ok(symlinkat(target, &parent, temporary)?)
-                })
-            }
-            made => Ok(made?),
-        }
-    }
-
-    pub fn remove(&self, path: &Path) -> io::Result<()> {
-        let (parent, name) = self.place(path)?;
-        Ok(unlinkat(&parent, name, UnlinkatFlags::NoRemoveDir)?)
-    }
-
-    pub fn chmod(&self, handle: &Handle, mode: u32) -> io::Result<()> {
-        let mode = Mode::from_bits_truncate(mode);
-        Ok(fchmodat(
-            &self.descriptors,
-            &*number(&handle.fd),
-            mode,
-            FchmodatFlags::FollowSymlink,
-        )?)
-    }
-
-    fn place<'a>(&self, path: &'a Path) -> io::Result<(Rc<OwnedFd>, &'a OsStr)> {
-        let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::EISDIR)?;
-        Ok((self.directory(parent, 0)?, name))
-    }
-
-    fn replace(
-        &self,
-        parent: &OwnedFd,
-        name: &OsStr,
-        create: impl Fn(&str) -> io::Result<()>,
-    ) -> io::Result<()> {
-        // Containers that share a volume may be here at once, and with the same process id.
-        let temporary = format!(
-            ".cdi-shim-{}",
-            UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos()
-        );
-        create(&temporary)
-            .and_then(|()| Ok(renameat(parent, &*temporary, parent, name)?))
-            .inspect_err(|_| _ = unlinkat(parent, &*temporary, UnlinkatFlags::NoRemoveDir))
     }
 }
 

@@ -1,0 +1,203 @@
+//! Changes to a container's root.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, ErrorKind, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+use std::rc::Rc;
+use std::time::UNIX_EPOCH;
+
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, openat, readlinkat, renameat};
+use nix::sys::stat::{FchmodatFlags, Mode, fchmodat, fstat, mkdirat};
+use nix::sys::statvfs::{FsFlags, fstatvfs};
+use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
+
+use super::{HANDLE, Handle, Identity, Root, number};
+
+/// Missing directories and dangling links on the way to one new path.
+const MAX_DEPTH: usize = 128;
+const NEW_FILE: OFlag = OFlag::O_CREAT.union(OFlag::O_EXCL).union(OFlag::O_CLOEXEC);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    File,
+    Directory,
+}
+
+impl Root {
+    /// Returns what is at `path` and whether it is new. Like runc, this makes missing parents
+    /// and the targets of dangling links.
+    pub fn find_or_make(&self, path: &Path, kind: Kind) -> io::Result<(OwnedFd, bool)> {
+        self.make(path, kind, 0)
+    }
+
+    fn make(&self, path: &Path, kind: Kind, depth: usize) -> io::Result<(OwnedFd, bool)> {
+        if depth > MAX_DEPTH {
+            return Err(Errno::ELOOP.into());
+        }
+        let (Some(parent_path), Some(name)) = (path.parent(), path.file_name()) else {
+            return Ok((self.resolve(path)?, false));
+        };
+        let parent = self.directory(parent_path, depth + 1)?;
+        self.refuse_read_only(&parent)?;
+        let made = match kind {
+            Kind::File => openat(&parent, name, NEW_FILE, Mode::from_bits_truncate(0o644)),
+            Kind::Directory => mkdirat(&parent, name, Mode::from_bits_truncate(0o755))
+                .and_then(|()| openat(&parent, name, HANDLE | OFlag::O_DIRECTORY, Mode::empty())),
+        };
+        match made {
+            Err(Errno::EEXIST) => match self.resolve(path) {
+                Err(error) if error.kind() == ErrorKind::NotFound => self.make(
+                    &parent_path.join(readlinkat(&parent, name)?),
+                    kind,
+                    depth + 1,
+                ),
+                found => Ok((found?, false)),
+            },
+            made => Ok((made?, true)),
+        }
+    }
+
+    fn directory(&self, path: &Path, depth: usize) -> io::Result<Rc<OwnedFd>> {
+        let path = if path.as_os_str().is_empty() {
+            Path::new("/")
+        } else {
+            path
+        };
+        if let Some((last_path, last)) = &*self.last_directory.borrow()
+            && last_path.as_os_str() == path.as_os_str()
+        {
+            return Ok(Rc::clone(last));
+        }
+        let directory = Rc::new(match self.resolve(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                self.make(path, Kind::Directory, depth)?.0
+            }
+            found => found?,
+        });
+        self.last_directory
+            .replace(Some((path.to_owned(), Rc::clone(&directory))));
+        Ok(directory)
+    }
+
+    /// To be called when a path may have come to mean another directory.
+    pub fn forget_directories(&self) {
+        self.last_directory.take();
+    }
+
+    /// Writes a new file. Whatever was there is replaced, never written through.
+    pub fn write(&self, path: impl AsRef<Path>, content: &[u8], mode: u32) -> io::Result<()> {
+        let (parent, name) = self.place(path.as_ref())?;
+        self.refuse_read_only(&parent)?;
+        self.replace(&parent, name, |temporary| {
+            let flags = NEW_FILE | OFlag::O_WRONLY;
+            File::from(openat(
+                &parent,
+                temporary,
+                flags,
+                Mode::from_bits_truncate(mode),
+            )?)
+            .write_all(content)
+        })
+    }
+
+    /// Makes `link` a link to `target`, in place of any file or other link.
+    pub fn symlink(&self, target: &Path, link: &Path) -> io::Result<()> {
+        let (parent, name) = self.place(link)?;
+        match self
+            .refuse_read_only(&parent)
+            .and_then(|()| symlinkat(target, &parent, name))
+        {
+            Err(_) if readlinkat(&parent, name).is_ok_and(|old| old == target.as_os_str()) => {
+                Ok(())
+            }
+            Err(Errno::EEXIST) => {
+                self.forget_directories();
+                self.replace(&parent, name, |temporary| {
+                    Ok(symlinkat(target, &parent, temporary)?)
+                })
+            }
+            made => Ok(made?),
+        }
+    }
+
+    pub fn remove(&self, path: &Path) -> io::Result<()> {
+        let (parent, name) = self.place(path)?;
+        self.refuse_read_only(&parent)?;
+        Ok(unlinkat(&parent, name, UnlinkatFlags::NoRemoveDir)?)
+    }
+
+    pub fn chmod(&self, path: &Path, mode: u32) -> io::Result<()> {
+        let path = self.canonical(path)?;
+        let (parent, name) = self.place(&path)?;
+        let found = Handle::new(openat(&parent, name, HANDLE, Mode::empty())?)?;
+        if found.stat.st_mode & 0o777 == mode {
+            return Ok(());
+        }
+        if self.read_only.contains(&found.identity()) {
+            return Err(Errno::EROFS.into());
+        }
+        self.refuse_read_only(&parent)?;
+        let mode = Mode::from_bits_truncate(mode);
+        Ok(fchmodat(
+            &self.descriptors,
+            &*number(&found.fd),
+            mode,
+            FchmodatFlags::FollowSymlink,
+        )?)
+    }
+
+    /// From now on, nothing is changed in the volumes that have these sources. crun makes a volume
+    /// read-only only after the hooks, so the kernel would not yet refuse.
+    pub fn protect(&mut self, read_only: &[Identity]) {
+        read_only.clone_into(&mut self.read_only);
+    }
+
+    /// Climbs from the directory itself, since the image's links can disguise any path to it.
+    fn refuse_read_only(&self, directory: &OwnedFd) -> nix::Result<()> {
+        if self.read_only.is_empty() {
+            return Ok(());
+        }
+        let identity = |fd: BorrowedFd| fstat(fd).map(|stat| (stat.st_dev, stat.st_ino));
+        let root = identity(self.root.as_fd())?;
+        let mut above: Option<OwnedFd> = None;
+        loop {
+            let current = above.as_ref().unwrap_or(directory);
+            let here = identity(current.as_fd())?;
+            let is_on_root_alone =
+                here.0 == root.0 && self.read_only.iter().all(|volume| volume.0 != root.0);
+            if here == root || is_on_root_alone {
+                return Ok(());
+            }
+            if self.read_only.contains(&here) {
+                let enforced = fstatvfs(current)?.flags().contains(FsFlags::ST_RDONLY);
+                return if enforced { Ok(()) } else { Err(Errno::EROFS) };
+            }
+            self.spend(1).map_err(|_| Errno::ELOOP)?;
+            above = Some(openat(current, "..", HANDLE, Mode::empty())?);
+        }
+    }
+
+    fn place<'a>(&self, path: &'a Path) -> io::Result<(Rc<OwnedFd>, &'a OsStr)> {
+        let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::EISDIR)?;
+        Ok((self.directory(parent, 0)?, name))
+    }
+
+    fn replace(
+        &self,
+        parent: &OwnedFd,
+        name: &OsStr,
+        create: impl Fn(&str) -> io::Result<()>,
+    ) -> io::Result<()> {
+        // Containers that share a volume may be here at once, and with the same process id.
+        let temporary = format!(
+            ".cdi-shim-{}",
+            UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos()
+        );
+        create(&temporary)
+            .and_then(|()| Ok(renameat(parent, &*temporary, parent, name)?))
+            .inspect_err(|_| _ = unlinkat(parent, &*temporary, UnlinkatFlags::NoRemoveDir))
+    }
+}
