@@ -83,7 +83,8 @@ impl Host {
     /// A `cgroupsPath` for a container.
     pub fn cgroup(&self, id: &str) -> String {
         match settings::systemd() {
-            true => format!("{}.slice:task:{id}", self.name),
+            // The scope's name must be unique on the machine, not only in its slice.
+            true => format!("{0}.slice:{0}:{id}", self.name),
             false => format!("/{}/{id}", self.name),
         }
     }
