@@ -66,3 +66,4 @@ bench: build
 	$(STATIC) cargo run --locked --release --target $(HOST) $(AS_ROOT) --bin cdi-shim-bench -- $(ARGS)
 
 include packaging/targets.mk
+include tests/vm/targets.mk

@@ -10,7 +10,7 @@ pub struct Output {
 }
 
 impl Output {
-    pub(crate) fn new(status: u32, stdout: &[u8], stderr: &[u8]) -> Self {
+    pub fn new(status: u32, stdout: &[u8], stderr: &[u8]) -> Self {
         Self {
             status,
             stdout: String::from_utf8_lossy(stdout).into_owned(),

@@ -3,7 +3,8 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-fn path(name: &str) -> Option<PathBuf> {
+/// The path that a setting names.
+pub fn path(name: &str) -> Option<PathBuf> {
     let value = env::var_os(name).filter(|value| !value.is_empty())?;
     // Relative to the repository, whichever folder cargo runs the test in.
     Some(repository().join(value))

@@ -1,0 +1,110 @@
+#!/bin/bash
+# Runs a program in a fresh QEMU guest that has no network. Cargo uses it as a runner.
+#
+#   guest.sh PROGRAM [ARGUMENT...] [--reboot ARGUMENT...]...
+#
+# After each --reboot the guest boots again, and runs the program with the arguments that follow.
+# It gets the program, the repository's sources, every CDI_SHIM_* setting and each file or folder
+# that one names, all at the same paths. What it leaves in /out comes back in CDI_SHIM_VM_OUT.
+# Needs root, to keep the files' owners.
+set -euo pipefail
+
+here=$(dirname "$(readlink -f "$0")")
+repository=$(readlink -f "$here/../..")
+program=$(readlink -f "$1")
+shift
+cd "$repository"
+image=${CDI_SHIM_CACHE:?run this through make}/guest/system.tar
+out=${CDI_SHIM_VM_OUT:-target/vm/last}
+work=$(mktemp -d -p /var/tmp cdi-shim-vm.XXXXXX)
+root=$work/root
+boots=1
+trap 'rm -rf "$work"' EXIT
+
+unpack_system() {
+    local unit
+    mkdir -p "$root"/{job,out}
+    tar -x --xattrs --numeric-owner -f "$image" -C "$root"
+    cp -rT "$here/root" "$root"
+    mv "$root"/boot/vmlinuz-* "$work/kernel"
+    echo node >"$root/etc/hostname"
+    : >"$root/etc/resolv.conf"
+    # Without an id, systemd takes this for a first boot and enables every unit.
+    tr -d - </proc/sys/kernel/random/uuid >"$root/etc/machine-id"
+    # A test that wants the system's containerd starts it.
+    rm "$root/etc/systemd/system/multi-user.target.wants/containerd.service"
+    # A tmpfs on /tmp would hide what is copied there. The others only cost time.
+    for unit in tmp.mount getty.target ldconfig.service systemd-journal-catalog-update.service; do
+        ln -s /dev/null "$root/etc/systemd/system/$unit"
+    done
+}
+
+# Leaves out the large parts of the repository and of the cache that no test reads.
+copy_in() {
+    local path
+    path=$(realpath --no-symlinks "$1")
+    if [ -d "$path" ]; then
+        mkdir -p "$root$path"
+        tar -c --exclude={./.git,./target,./guest,./tools} -C "$path" . | tar -x -C "$root$path"
+    else
+        install -D "$path" "$root$path"
+    fi
+}
+
+add_job() {
+    local name word
+    copy_in "$repository"
+    copy_in "$program"
+    printf 'cd %q\n' "$repository" >"$root/job/settings"
+    for name in "${!CDI_SHIM_@}" "${!RUST@}"; do
+        [[ $name != CDI_SHIM_VM_* ]] || continue
+        printf 'export %s=%q\n' "$name" "${!name}" >>"$root/job/settings"
+        [ ! -e "${!name}" ] || copy_in "${!name}"
+    done
+    printf '%q ' "$program" >"$root/job/1"
+    for word in "$@"; do
+        if [ "$word" = --reboot ]; then
+            word=$program
+            ((boots++))
+        fi
+        printf '%q ' "$word" >>"$root/job/$boots"
+    done
+}
+
+boot() {
+    local cores kernel_options=(
+        root=/dev/nvme0n1 rw rootwait console=ttyS0 panic=-1 quiet
+        systemd.wants=job.service "systemd.setenv=GUEST_BOOT=$1"
+        # Hardening that only costs time under emulation.
+        mitigations=off init_on_alloc=0 nokaslr norandmaps cryptomgr.notests lsm=capability audit=0
+        transparent_hugepage=always
+    )
+    cores=$(nproc)
+    timeout --foreground "${CDI_SHIM_VM_TIMEOUT:-3600}" nice qemu-system-x86_64 \
+        -nodefaults -display none -no-reboot -nic none -machine q35 -m 4G -smp $((cores < 4 ? cores : 4)) \
+        -accel "${CDI_SHIM_VM_ACCEL:-tcg}" -cpu Nehalem \
+        -kernel "$work/kernel" -append "${kernel_options[*]}" \
+        -drive "file=$work/disk,format=raw,if=none,id=disk,cache=unsafe" -device nvme,drive=disk,serial=root \
+        -serial "file:$out/console-$1.log" \
+        -chardev file,id=job,path=/dev/stdout,append=on -device virtio-serial -device virtserialport,chardev=job |
+        cat
+}
+
+unpack_system
+add_job "$@"
+mkfs.ext4 -q -O ^has_journal -d "$root" "$work/disk" 16G >/dev/null
+rm -rf "$root"
+mkdir -p "$out"
+rm -f "$out"/{console,journal,output,status}-[0-9]*
+for ((number = 1; number <= boots; number++)); do
+    boot $number || echo "vm: QEMU failed, or ran past CDI_SHIM_VM_TIMEOUT" >&2
+    rm -rf "$work/out"
+    debugfs -R "rdump /out $work" "$work/disk" 2>/dev/null
+    cp -rT "$work/out" "$out"
+    chown -R --reference "$repository" "$out"
+    if [ "$(cat "$out/status-$number" 2>/dev/null)" != 0 ]; then
+        echo "vm: the guest failed in boot $number; its console and journal are in $out" >&2
+        exit 1
+    fi
+done
+echo "vm: done in $SECONDS s; the guest's files are in $out"

@@ -1,0 +1,11 @@
+//! Tests that need systemd or a kubelet. They change the machine, so they run only in the guest.
+
+mod device_access;
+mod flow;
+
+fn assert_in_guest() {
+    assert!(
+        std::env::var_os("GUEST_BOOT").is_some(),
+        "this test changes the machine that it runs on: use `make test-vm`"
+    );
+}

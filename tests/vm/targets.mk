@@ -1,0 +1,34 @@
+# The targets that run in a QEMU guest; docs/testing-in-a-guest.md describes them.
+
+VM_TARGETS := test-vm-suite test-vm-devices test-vm-flow bench-vm
+IN_GUEST := --config "target.$(HOST).runner=['$(CURDIR)/tests/setup/as-root.sh','$(CURDIR)/tests/vm/guest.sh']"
+GUEST_TESTS := cargo test --locked $(IN_GUEST) -p cdi-shim-vm --test guest --
+
+.PHONY: test-vm setup-vm $(VM_TARGETS)
+
+$(VM_TARGETS): build setup-vm
+$(VM_TARGETS): export CDI_SHIM_SYSTEMD = 1
+$(VM_TARGETS): export CDI_SHIM_SLOW ?= 5
+$(VM_TARGETS): export CDI_SHIM_VM_OUT = target/vm/$@
+
+setup-vm: setup
+	@tests/vm/setup.sh
+
+test-vm: test-vm-devices test-vm-flow test-vm-suite
+
+test-vm-suite:
+	cargo test --locked $(IN_GUEST) -p cdi-shim-tests --test e2e -- --skip ::stock $(ONLY)
+
+test-vm-devices:
+	$(GUEST_TESTS) device_access::
+
+test-vm-flow: export CDI_SHIM_DEVICE_PLUGIN ?= $(or $(CARGO_TARGET_DIR),target)/debug/device-plugin
+test-vm-flow:
+	[ -n "$$CDI_SHIM_KUBELET" ] || $(WITH_TOOLS) tests/setup/tool.sh kubelet kubernetes-node=1.34
+	CDI_SHIM_KUBELET=$${CDI_SHIM_KUBELET:-$$($(WITH_TOOLS) sh -c 'command -v kubelet')} \
+		$(GUEST_TESTS) --nocapture flow::before_the_reboot --reboot --nocapture flow::after_the_reboot
+
+bench-vm: ARGS ?= --rows task,start,start-no-gpu,sandbox,exec,remove --samples 10
+bench-vm:
+	$(STATIC) cargo run --locked --release --target $(HOST) $(IN_GUEST) --bin cdi-shim-bench -- \
+		--also no-shortcuts --out /out $(ARGS)
