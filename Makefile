@@ -10,10 +10,12 @@ BINARIES := containerd-shim-cdi-v2 cdi-shim
 
 # Builds as the user, and runs only the built program as root.
 AS_ROOT := --config "target.$(HOST).runner='$(CURDIR)/tests/setup/as-root.sh'"
-# The tests mostly wait, so they run several to a core. Some need features that containerd 1 lacks.
+# The tests mostly wait, so they run several to a core. Some need features that containerd 1 lacks,
+# and one needs criu, which Ubuntu 24.04 does not offer.
 CONTAINERD = $${CDI_SHIM_CONTAINERD:-$(CDI_SHIM_CACHE)/containerd/default}/containerd
 E2E = cargo test --locked $(AS_ROOT) -p cdi-shim-tests --test e2e -- --test-threads $$((2 * $$(nproc))) \
-	$$($(CONTAINERD) --version | grep -qE ' v?1\.' && echo --skip on_containerd_2)
+	$$($(CONTAINERD) --version | grep -qE ' v?1\.' && echo --skip on_containerd_2) \
+	$$(test -e $(CDI_SHIM_CACHE)/criu || echo --skip with_criu)
 
 # Every unpacked containerd but the default one. Expanded after the set-up has run.
 OLDER_CONTAINERDS = $(filter-out $(realpath $(CDI_SHIM_CACHE)/containerd/default), \

@@ -6,13 +6,15 @@ use testnode::{Driver, Image, Node, Result, eventually};
 
 const AT_ONCE: u32 = 16;
 const STAGES: u32 = 10;
-/// What the allocator may keep beyond the first stage. A leak of 300 bytes a container exceeds it.
+const IDLE_THREADS: usize = 2;
+/// What the allocator may keep beyond the first stages. A leak of 400 bytes a container exceeds it.
 const MEMORY_SLACK_KB: u64 = 512;
 
 #[derive(Debug)]
 struct Usage {
     anonymous_kb: u64,
     descriptors: usize,
+    threads: usize,
 }
 
 fn usage(node: &Node, shim: u32) -> Usage {
@@ -23,14 +25,16 @@ fn usage(node: &Node, shim: u32) -> Usage {
         .unwrap();
     Usage {
         anonymous_kb: line.trim().trim_end_matches(" kB").parse().unwrap(),
+        threads: node.list(format!("/proc/{shim}/task")).len(),
         descriptors: node.list(format!("/proc/{shim}/fd")).len(),
     }
 }
 
-/// Does `work` `total` times, and checks the shim's size after each tenth against the first.
+/// Does `work` `total` times, and checks the shim's size after each tenth.
 fn soak(node: &Node, total: u32, work: impl Fn(u32) -> Result + Sync) {
     let shim = node.shim_pid();
-    let mut first = None;
+    let idle = usage(node, shim);
+    let mut sizes = Vec::new();
     for stage in 1..=STAGES {
         let (next, end) = (
             AtomicU32::new(total / STAGES * (stage - 1)),
@@ -46,17 +50,24 @@ fn soak(node: &Node, total: u32, work: impl Fn(u32) -> Result + Sync) {
                 });
             }
         });
-        let first = first.get_or_insert_with(|| usage(node, shim));
-        eventually("the descriptors are closed", || {
-            usage(node, shim).descriptors <= first.descriptors
-        });
+        eventually(
+            "the shim has closed its descriptors and ended its pool threads",
+            || {
+                let now = usage(node, shim);
+                now.descriptors <= idle.descriptors && now.threads <= IDLE_THREADS
+            },
+        );
         let now = usage(node, shim);
         println!("{end:>5} of {total}: {now:?}");
-        assert!(
-            now.anonymous_kb <= first.anonymous_kb + MEMORY_SLACK_KB,
-            "it grew from {first:?}"
-        );
+        sizes.push(now.anonymous_kb);
     }
+    // The heap's high-water mark depends on how the work overlaps, so compare the peaks.
+    let (early, late) = sizes.split_at(3);
+    let [early, late] = [early, late].map(|sizes| *sizes.iter().max().unwrap());
+    assert!(
+        late <= early + MEMORY_SLACK_KB,
+        "it grew from {early} kB to {late} kB"
+    );
 }
 
 #[test]

@@ -11,7 +11,7 @@ fn main() -> ExitCode {
     node.import(&image);
     let (major, minor) = node.version();
     let driver = if settings::mokka().is_some() {
-        "Mokka's"
+        "Mokka"
     } else {
         "stand-in"
     };
