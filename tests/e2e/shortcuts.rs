@@ -67,12 +67,18 @@ fn verbs_of_a_life(node: &Node, task: TaskBuilder) -> Result<String> {
     verbs
 }
 
+/// `verbs`, and the delete that only runc can do for a systemd scope.
+fn and_delete_of_a_scope(verbs: &str) -> String {
+    let delete = if settings::systemd() { " delete" } else { "" };
+    format!("{verbs}{delete}")
+}
+
 #[test]
-fn runc_only_creates_and_deletes_until_the_setting_says_otherwise() -> Result {
+fn runc_only_creates_until_the_setting_says_otherwise() -> Result {
     let node = Node::start();
     assert_eq!(
         verbs_of_a_life(&node, node.script(SCRIPT))?,
-        "create delete"
+        and_delete_of_a_scope("create")
     );
     turn_off(&node);
     assert_eq!(
@@ -100,6 +106,10 @@ fn runc_agrees_with_what_was_done_without_it() -> Result {
     task.wait()?;
     assert_eq!(status(), "stopped");
     task.finish()?;
+    assert_eq!(
+        node.sh("runc --root /run/containerd/runc/k8s.io list --quiet"),
+        ""
+    );
     node.assert_clean();
     Ok(())
 }
@@ -120,7 +130,7 @@ fn crun_starts_its_own_containers_even_in_runcs_place() -> Result {
     let node = Node::start();
     assert_eq!(
         verbs_of_a_life(&node, node.script(SCRIPT))?,
-        "create delete"
+        and_delete_of_a_scope("create")
     );
     // What the shim remembers of the old file must not count for the new one.
     node.install(settings::crun(), "/usr/local/bin/runc");
@@ -143,7 +153,10 @@ fn runc_starts_a_container_that_has_a_start_hook() -> Result {
             task.spec(|spec| spec["hooks"][stage] = json!([hook]))
         };
         let task = with_hook(&format!(": >/run/hooks/{stage}"));
-        assert_eq!(verbs_of_a_life(&node, task)?, "create start delete");
+        assert_eq!(
+            verbs_of_a_life(&node, task)?,
+            and_delete_of_a_scope("create start")
+        );
         assert!(node.exists(format!("/run/hooks/{stage}")));
     }
     Ok(())
@@ -171,7 +184,33 @@ fn runc_kills_where_one_signal_would_not_do() -> Result {
         task.stop().map(drop)
     })?;
     // Before the start, for a signal to all, and while frozen; but not for the last.
-    assert_eq!(verbs, "create kill kill pause kill resume delete");
+    assert_eq!(
+        verbs,
+        and_delete_of_a_scope("create kill kill pause kill resume")
+    );
+    node.assert_clean();
+    Ok(())
+}
+
+#[test]
+fn runc_deletes_where_more_is_left_than_empty_cgroups() -> Result {
+    let node = Node::start();
+    let hook = json!({"path": "/bin/touch", "args": ["touch", "/run/poststop"]});
+    let with_hook = node
+        .script(SCRIPT)
+        .spec(|spec| spec["hooks"]["poststop"] = json!([hook]));
+    assert_eq!(verbs_of_a_life(&node, with_hook)?, "create delete");
+    assert!(node.exists("/run/poststop"));
+
+    let with_child_cgroup = verbs(&node, || {
+        let task = node.idle_task().start()?;
+        let (name, id) = (node.name(), &task.id);
+        node.sh(&format!(
+            "mkdir $(find /sys/fs/cgroup -path '*{name}*{id}*' -print -quit)/child"
+        ));
+        task.stop().map(drop)
+    });
+    assert_eq!(with_child_cgroup?, "create delete");
     node.assert_clean();
     Ok(())
 }
@@ -224,10 +263,9 @@ fn the_early_cgroup_move_changes_nothing_and_may_fail() -> Result {
         Result::<Vec<_>>::Ok(files.filter(|file| !file.contains(node.name())).collect())
     };
     let files = moves()?;
-    assert_eq!(
-        files.len(),
-        2,
-        "one for the create and one for the exec: {files:?}"
+    assert!(
+        files.len() >= 2,
+        "some for the create and some for the exec: {files:?}"
     );
 
     let refuse = [

@@ -67,7 +67,6 @@ impl Container {
             process: Arc::new(Process::new(exec_id, io)),
             spec,
         });
-        self.shortcuts.expect_exec();
         let (container_id, exec_id) = (self.id.clone(), exec_id.clone());
         self.shim.events.publish(TaskExecAdded {
             container_id,
@@ -96,6 +95,7 @@ impl Container {
             let cause = format!("container {} init process is not running", self.id);
             Err(error::failed_precondition(cause))
         } else {
+            let _warm = self.shortcuts.warm_cgroup_lock();
             let exec = |ends| self.runc.exec(exec_id, &spec, ends, caller);
             process.launch(&self.bundle, self.io_owner, caller, exec)
         };

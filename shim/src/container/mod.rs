@@ -204,7 +204,9 @@ impl Container {
                 self.id
             )));
         }
-        let removed = self.runc.delete(caller).context("failed to delete task");
+        let direct = self.shortcuts.delete(&self.init);
+        let removed =
+            direct.unwrap_or_else(|| self.runc.delete(caller).context("failed to delete task"));
         let mut processes = self.exec_processes();
         for exec in processes.iter().filter(|exec| !exec.phase().is_over()) {
             exec.set_phase(Phase::Abandoned);

@@ -9,6 +9,7 @@ pub struct Traits {
     /// A hook whose failure `runc start` would report.
     pub has_start_hook: bool,
     pub has_poststop_hook: bool,
+    pub has_rdt_group: bool,
     /// The cgroup is given as `slice:prefix:name`, which only the systemd driver understands.
     pub names_systemd_scope: bool,
 }
@@ -29,6 +30,7 @@ impl Traits {
                 }),
             has_start_hook: has_hook("startContainer") || has_hook("poststart"),
             has_poststop_hook: has_hook("poststop"),
+            has_rdt_group: !config["linux"]["intelRdt"].is_null(),
             names_systemd_scope: !cgroup.contains('/') && cgroup.split(':').count() == 3,
         }
     }

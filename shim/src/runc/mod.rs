@@ -61,6 +61,10 @@ impl Runc {
         binary::or_default(&self.options.binary_name)
     }
 
+    pub fn uses_systemd(&self) -> bool {
+        self.options.systemd_cgroup == Some(true)
+    }
+
     /// Where runc keeps its own record of the container.
     pub fn state_directory(&self) -> PathBuf {
         self.root.join(&self.id)
@@ -195,7 +199,7 @@ impl Runc {
                 .arg(self.bundle.runc_log())
                 .args(["--log-format", "json"]);
         }
-        if self.options.systemd_cgroup == Some(true) {
+        if self.uses_systemd() {
             command.arg("--systemd-cgroup");
         }
         command.arg(verb);

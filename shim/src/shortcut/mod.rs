@@ -4,6 +4,7 @@
 mod cgroup_lock;
 mod daemon;
 mod exec_fifo;
+mod removal;
 mod runtime_version;
 
 use std::path::PathBuf;
@@ -15,7 +16,7 @@ use crate::caller::{Caller, block_on};
 use crate::container::Traits;
 use crate::process::{Phase, Process};
 use crate::runc::Runc;
-pub use cgroup_lock::warm_cgroup_lock;
+pub use cgroup_lock::WarmCgroupLock;
 pub use daemon::daemon_takes_task_v3;
 use runtime_version::Runtime;
 
@@ -27,6 +28,7 @@ pub struct Shortcuts {
     enabled: bool,
     exec_fifo: Option<PathBuf>,
     direct_kill: bool,
+    removable_state: Option<PathBuf>,
 }
 
 impl Shortcuts {
@@ -36,12 +38,20 @@ impl Shortcuts {
             return Self::default();
         }
         let runtime = Runtime::identify(runc.program());
+        let runc_state = (runtime == Runtime::KnownRunc).then(|| runc.state_directory());
+        let only_cgroups_remain = traits.own_pid_namespace
+            && !traits.has_poststop_hook
+            && !traits.has_rdt_group
+            && !runc.uses_systemd();
         Self {
             enabled,
-            exec_fifo: (runtime == Runtime::KnownRunc && !traits.has_start_hook)
-                .then(|| runc.state_directory().join("exec.fifo")),
+            exec_fifo: runc_state
+                .as_ref()
+                .filter(|_| !traits.has_start_hook)
+                .map(|state| state.join("exec.fifo")),
             // Under a runtime such as gVisor, the pid that we hold is not the container's init.
             direct_kill: runtime != Runtime::Other && traits.own_pid_namespace,
+            removable_state: runc_state.filter(|_| only_cgroups_remain),
         }
     }
 
@@ -67,11 +77,15 @@ impl Shortcuts {
         }
     }
 
-    /// `runc exec` is about to move a process into the container's cgroup.
-    pub fn expect_exec(&self) {
-        if self.enabled {
-            warm_cgroup_lock();
-        }
+    /// Hold the result while `runc exec` runs.
+    pub fn warm_cgroup_lock(&self) -> Option<WarmCgroupLock> {
+        self.enabled.then(WarmCgroupLock::start)
+    }
+
+    /// Removes a dead container without `runc delete`. Blocks.
+    pub fn delete(&self, init: &Process) -> Option<Result<()>> {
+        let state = self.removable_state.as_ref().filter(|_| init.is_reaped())?;
+        removal::remove(state).ok().map(Ok)
     }
 
     /// Spares the `delete` action, which follows every task, from running runc again.
