@@ -5,7 +5,8 @@ export CDI_SHIM_DIST ?= $(CURDIR)/target/dist
 
 HOST := $(shell rustc --print host-tuple)
 SETUP := tests/setup/setup.sh
-STATIC := RUSTFLAGS='-C target-feature=+crt-static'
+# At a fixed address, as the stock shim is: relocating would cost each pod a quarter more memory.
+STATIC := RUSTFLAGS='-C target-feature=+crt-static -C relocation-model=static'
 BINARIES := containerd-shim-cdi-v2 cdi-shim
 
 # Builds as the user, and runs only the built program as root.
