@@ -94,7 +94,7 @@ fn install(tree: &Tree, random: &mut Rng, directory: &str) {
             _ = tree.file(
                 &path(&format!(
                     "{stem}.so.{}.{}",
-                    500 + random.u16(..),
+                    random.u16(500..),
                     random.u8(..)
                 )),
                 content,
