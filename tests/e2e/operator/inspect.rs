@@ -243,7 +243,9 @@ fn errors_arrive_whole_and_each_gpu_create_logs_one_line() -> Result {
         "{error:?}"
     );
 
-    let id = start("3")?.id;
+    let container = start("3")?;
+    container.finish()?.success();
+    let id = container.id;
     let lines = || -> Vec<String> {
         let ours = |line: &&str| line.contains(&id) && line.contains("device request");
         node.log().lines().filter(ours).map(Into::into).collect()

@@ -24,6 +24,9 @@ fn each_failure_is_rolled_back() -> Result {
     let (files, served) = (node.files(), node.served());
     let running = Bystander::start(&node)?;
     let enough_for_a_start = format!("--timeout={}", 8 * testnode::settings::slowdown());
+    // A daemon that has not read the new files yet would need no second restart.
+    let interrupt_once_loaded =
+        "/run/node/restart; until ctr version; do sleep 0.05; done; kill -INT $PPID";
     let stop = "kill $(cat /run/node/containerd.pid)";
 
     for (first, flag, reason, restarts) in [
@@ -43,12 +46,7 @@ fn each_failure_is_rolled_back() -> Result {
         ("true", "--timeout=1", "serves other handlers", 0),
         ("sleep 1000", "--timeout=1", "no result within 1 s", 0),
         (stop, &enough_for_a_start, "containerd is not ready", 1),
-        (
-            "kill -INT $PPID; /run/node/restart",
-            "--timeout=60",
-            "interrupted",
-            2,
-        ),
+        (interrupt_once_loaded, "--timeout=60", "interrupted", 2),
         ("kill -TERM $PPID", "--timeout=60", "interrupted", 0),
     ] {
         node.write("/run/node/restarts", "");
