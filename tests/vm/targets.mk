@@ -4,7 +4,7 @@ VM_TARGETS := test-vm-suite test-vm-devices test-vm-flow bench-vm
 IN_GUEST := --config "target.$(HOST).runner=['$(CURDIR)/tests/setup/as-root.sh','$(CURDIR)/tests/vm/guest.sh']"
 GUEST_TESTS := cargo test --locked $(IN_GUEST) -p cdi-shim-vm --test guest --
 
-.PHONY: test-vm setup-vm $(VM_TARGETS)
+.PHONY: test-vm setup-vm lint-vm $(VM_TARGETS)
 
 $(VM_TARGETS): build setup-vm
 $(VM_TARGETS): export CDI_SHIM_SYSTEMD = 1
@@ -13,6 +13,11 @@ $(VM_TARGETS): export CDI_SHIM_VM_OUT = target/vm/$@
 
 setup-vm: setup
 	@tests/vm/setup.sh
+
+# --all-targets leaves out tests that do not run by default.
+lint: lint-vm
+lint-vm: setup
+	cargo clippy --locked --workspace --test guest -- -D warnings
 
 test-vm: test-vm-devices test-vm-flow test-vm-suite
 
