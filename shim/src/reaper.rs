@@ -6,7 +6,6 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::process::Command;
-use std::sync::Once;
 use std::time::SystemTime;
 
 use nix::errno::Errno;
@@ -64,16 +63,7 @@ static SPAWNING: RwLock<()> = RwLock::new(());
 
 /// Starts a program. Nothing else in the shim may spawn, or wait for, a process.
 pub fn spawn(mut command: Command) -> io::Result<Child> {
-    static REAPER: Once = Once::new();
-    if !REAPER.is_completed() {
-        std::thread::Builder::new().spawn(|| {
-            let mut first = false;
-            REAPER.call_once(|| first = true);
-            if first {
-                reap_forever();
-            }
-        })?;
-    }
+    start_reaping()?;
     sys::restore_file_limit(&mut command);
     let _spawning = SPAWNING.read();
     let pid = command.spawn()?.id();
@@ -83,7 +73,17 @@ pub fn spawn(mut command: Command) -> io::Result<Child> {
     Ok(table.track(pid))
 }
 
-fn reap_forever() -> ! {
+fn start_reaping() -> io::Result<()> {
+    static STARTED: Mutex<bool> = Mutex::new(false);
+    let mut started = STARTED.lock();
+    if !*started {
+        std::thread::Builder::new().spawn(reap_forever)?;
+        *started = true;
+    }
+    Ok(())
+}
+
+fn reap_forever() {
     loop {
         let spawns = TABLE.lock().spawns;
         match waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOWAIT) {

@@ -2,7 +2,7 @@
 //! and pool threads, gone when idle, for all that can block.
 
 use std::os::unix::net::UnixListener as StdListener;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -48,8 +48,7 @@ pub fn serve(listener: StdListener, socket: &Path, request: &StartOpts) -> Resul
 async fn run(listener: StdListener, socket: &Path, request: &StartOpts) -> Result<()> {
     let pod = Arc::new(Pod::new(Shim {
         namespace: request.namespace.clone(),
-        // Read now: after an upgrade the kernel names the old, deleted file.
-        program: std::env::current_exe()?,
+        program: own_path()?,
         events: Events::start(&request.ttrpc_address, &request.namespace),
     }));
     let service = Arc::new(Service(pod.clone()));
@@ -75,6 +74,15 @@ async fn run(listener: StdListener, socket: &Path, request: &StartOpts) -> Resul
     let _ = std::fs::remove_file(socket);
     pod.shim.events.flush().await;
     Ok(())
+}
+
+/// Where this program is installed, even if an upgrade has just replaced its file.
+fn own_path() -> Result<PathBuf> {
+    let path = std::env::current_exe()?;
+    let replaced = path
+        .to_str()
+        .and_then(|path| path.strip_suffix(" (deleted)"));
+    Ok(replaced.map_or_else(|| path.clone(), PathBuf::from))
 }
 
 fn connections(listener: StdListener, pod: Arc<Pod>) -> Result<Listener> {
