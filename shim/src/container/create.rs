@@ -8,7 +8,7 @@ use cdi::{OciConfig, Settings};
 use containerd_shim::api::CreateTaskRequest;
 use containerd_shim::io::Stdio;
 use containerd_shim::protos::events::task::{TaskCreate, TaskIO};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use super::{Container, Traits};
 use crate::bundle::Bundle;
@@ -97,7 +97,7 @@ impl Container {
             cgroup: OnceLock::new(),
             oom: Mutex::default(),
             reconnected: AtomicBool::new(false),
-            deleted: AtomicBool::new(false),
+            deleted: RwLock::new(false),
         })
     }
 

@@ -17,7 +17,7 @@ use containerd_shim::api::Status;
 use containerd_shim::protos::api::ProcessInfo;
 use containerd_shim::protos::events::task::{TaskDelete, TaskPaused, TaskResumed, TaskStart};
 use containerd_shim::protos::shim::oci::ProcessDetails;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use crate::bundle::Bundle;
 use crate::caller::{Caller, block_on};
@@ -50,7 +50,9 @@ pub struct Container {
     oom: Mutex<Option<OomWatch>>,
     /// Set by a new connection, and cleared by the `Pids` that a restarted containerd sends first.
     reconnected: AtomicBool,
-    deleted: AtomicBool,
+    /// Each kill holds it for reading, so a delete waits for those under way. containerd closes the
+    /// connection after a delete, which would fail them, and with them `StopPodSandbox`.
+    deleted: RwLock<bool>,
 }
 
 impl Container {
@@ -102,6 +104,10 @@ impl Container {
 
     /// Takes no turn, so that it works while another call is stuck in runc.
     pub fn kill(&self, signal: u32, all: bool, caller: &Caller) -> Result<()> {
+        let deleted = self.deleted.read();
+        if *deleted {
+            return Err(error::already_finished());
+        }
         if let (Some(oom), libc::SIGKILL) = (&*self.oom.lock(), signal.cast_signed()) {
             oom.expect_kill();
         }
@@ -198,7 +204,7 @@ impl Container {
     pub fn delete(&self, caller: &Caller) -> Result<()> {
         self.stop_if_never_started()?;
         let _turn = self.init.take_turn();
-        if self.deleted.load(Ordering::Relaxed) {
+        if *self.deleted.read() {
             return Err(error::not_found(format!(
                 "container {:?} is deleted already",
                 self.id
@@ -215,7 +221,7 @@ impl Container {
         io::finish(processes.iter().map(|process| &process.io));
         removed.and(rootfs::unmount(&self.bundle))?;
 
-        self.deleted.store(true, Ordering::Relaxed);
+        *self.deleted.write() = true;
         self.bundle.forget_joining();
         self.shortcuts.remember_clean_delete(&self.bundle);
         let (exit_status, exited_at) = self.init.exit_fields();

@@ -66,15 +66,13 @@ impl Shortcuts {
 
     /// Signals the init without `runc kill`. Its death ends its whole PID namespace.
     pub fn kill(&self, init: &Process, signal: u32, all: bool) -> Option<Result<()>> {
+        if self.direct_kill && init.is_reaped() {
+            return Some(if all { Ok(()) } else { init.signal(signal) });
+        }
         // The turn keeps out a pause: on cgroup v1 only runc's thaw lets a frozen process die.
         let _turn = init.try_take_turn().filter(|_| self.direct_kill)?;
-        match init.phase() {
-            Phase::Running | Phase::Stopped(_) if all && init.is_reaped() => Some(Ok(())),
-            Phase::Running | Phase::Stopped(_) if !all || signal == libc::SIGKILL as u32 => {
-                Some(init.signal(signal))
-            }
-            _ => None,
-        }
+        let reaches_all = !all || signal == libc::SIGKILL as u32;
+        (init.phase() == Phase::Running && reaches_all).then(|| init.signal(signal))
     }
 
     /// Hold the result while `runc exec` runs.

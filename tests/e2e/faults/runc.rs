@@ -119,3 +119,31 @@ fn a_create_that_hangs_for_good_leaves_nothing() {
     testnode::eventually("the shim has given up", || node.leaks().is_empty());
     node.assert_clean();
 }
+
+/// containerd closes the task's connection after a delete. Not on the stock shim, where a kill that
+/// is stuck holds up the exit as well.
+#[test]
+fn a_kill_under_way_is_answered_before_the_delete() -> Result {
+    let node = Node::start();
+    let runc = FaultyRunc::install(&node);
+    let task = runc.script("read line").io(Io::Interactive).start()?;
+    runc.hold("kill");
+    std::thread::scope(|scope| {
+        let kill = scope.spawn(|| task.kill(9));
+        runc.wait_until_holding("kill");
+        task.write_stdin("\n");
+        task.wait()?;
+        let delete = scope.spawn(|| task.delete());
+        testnode::eventually("runc has deleted the container", || {
+            !node.exists(format!("/run/containerd/runc/k8s.io/{}", task.id))
+        });
+        runc.mend();
+        assert_eq!(
+            kill.join().unwrap().unwrap_err().code(),
+            tonic::Code::NotFound
+        );
+        delete.join().unwrap().map(drop)
+    })?;
+    node.assert_clean();
+    Ok(())
+}
