@@ -263,9 +263,10 @@ fn the_early_cgroup_move_changes_nothing_and_may_fail() -> Result {
         Result::<Vec<_>>::Ok(files.filter(|file| !file.contains(node.name())).collect())
     };
     let files = moves()?;
-    assert!(
-        files.len() >= 2,
-        "some for the create and some for the exec: {files:?}"
+    assert_eq!(
+        files.len(),
+        2,
+        "one for the create and one for the exec: {files:?}"
     );
 
     let refuse = [

@@ -20,7 +20,7 @@ use crate::options::Options;
 use crate::pod::Shim;
 use crate::process::Process;
 use crate::runc::{self, Restore, Runc};
-use crate::shortcut::{Shortcuts, WarmCgroupLock};
+use crate::shortcut::{self, Shortcuts};
 use crate::{message, rootfs};
 
 impl Container {
@@ -30,7 +30,9 @@ impl Container {
         caller: &Caller,
     ) -> Result<Arc<Self>> {
         let settings = Settings::load_or_default();
-        let _warm = settings.shortcuts.then(WarmCgroupLock::start);
+        if settings.shortcuts {
+            shortcut::warm_cgroup_lock();
+        }
         let bundle = Bundle::new(&request.bundle);
         let injection = Injection {
             id: &request.id,

@@ -95,7 +95,7 @@ impl Container {
             let cause = format!("container {} init process is not running", self.id);
             Err(error::failed_precondition(cause))
         } else {
-            let _warm = self.shortcuts.warm_cgroup_lock();
+            self.shortcuts.expect_exec();
             let exec = |ends| self.runc.exec(exec_id, &spec, ends, caller);
             process.launch(&self.bundle, self.io_owner, caller, exec)
         };

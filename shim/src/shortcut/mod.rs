@@ -16,7 +16,7 @@ use crate::caller::{Caller, block_on};
 use crate::container::Traits;
 use crate::process::{Phase, Process};
 use crate::runc::Runc;
-pub use cgroup_lock::WarmCgroupLock;
+pub use cgroup_lock::warm_cgroup_lock;
 pub use daemon::daemon_takes_task_v3;
 use runtime_version::Runtime;
 
@@ -75,9 +75,11 @@ impl Shortcuts {
         (init.phase() == Phase::Running && reaches_all).then(|| init.signal(signal))
     }
 
-    /// Hold the result while `runc exec` runs.
-    pub fn warm_cgroup_lock(&self) -> Option<WarmCgroupLock> {
-        self.enabled.then(WarmCgroupLock::start)
+    /// `runc exec` is about to move a process into the container's cgroup.
+    pub fn expect_exec(&self) {
+        if self.enabled {
+            warm_cgroup_lock();
+        }
     }
 
     /// Removes a dead container without `runc delete`. Blocks.
