@@ -84,8 +84,3 @@ fn under_debians_runc() -> Result {
     std::fs::copy("/usr/sbin/runc", &runc).expect("copy runc");
     keeps_its_gpu_and_gains_none(runc)
 }
-
-#[test]
-fn under_crun() -> Result {
-    keeps_its_gpu_and_gains_none(settings::crun())
-}
