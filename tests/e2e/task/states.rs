@@ -139,9 +139,12 @@ close: Ok Ok Ok NotFound";
 
     let duplicate = task.add_exec("state-added", &["true"], &Io::Null);
     assert_eq!(outcome(duplicate.map(drop)), "AlreadyExists");
-    task.kill(9)?;
-    task.wait()?;
-    task.delete().map(drop)
+    // The stock shim counts an exec that was started twice as exiting twice, and can then panic on
+    // the init's exit. So this task ends with its shim.
+    let mut events = node.events();
+    node.kill(node.shim_pid(), "KILL");
+    events.until(&task.id, "delete");
+    Ok(())
 }
 
 fn a_task_goes_through_its_states(node: &Node) -> Result {
