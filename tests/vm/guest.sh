@@ -80,9 +80,10 @@ boot() {
         transparent_hugepage=always
     )
     cores=$(nproc)
+    # On several threads, QEMU 7.2 can run stale code while the kernel patches itself, which panics it.
     timeout --foreground "${CDI_SHIM_VM_TIMEOUT:-3600}" nice qemu-system-x86_64 \
         -nodefaults -display none -no-reboot -nic none -machine q35 -m 4G -smp $((cores < 4 ? cores : 4)) \
-        -accel "${CDI_SHIM_VM_ACCEL:-tcg}" -cpu Nehalem \
+        -accel "${CDI_SHIM_VM_ACCEL:-tcg,thread=single}" -cpu Nehalem \
         -kernel "$work/kernel" -append "${kernel_options[*]}" \
         -drive "file=$work/disk,format=raw,if=none,id=disk,cache=unsafe" -device nvme,drive=disk,serial=root \
         -serial "file:$out/console-$1.log" \

@@ -8,6 +8,7 @@ mod sink;
 mod terminal;
 mod unread;
 
+use std::io::{PipeReader, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::fchown;
 use std::path::PathBuf;
@@ -47,16 +48,33 @@ pub struct Ends {
     outputs: [Option<OwnedFd>; 2],
     /// Empty without a terminal.
     pub console_socket: PathBuf,
+    /// Our end of stderr, where a runtime that cannot write its log says why it failed.
+    stderr_reader: Option<PipeReader>,
+}
+
+/// Reads what a failed runtime left in the process's stderr.
+pub struct Complaints(Option<PipeReader>);
+
+impl Complaints {
+    pub fn read(self) -> Vec<u8> {
+        let mut text = Vec::new();
+        if let Some(pipe) = self.0 {
+            let waiting = rustix::io::ioctl_fionread(&pipe).unwrap_or(0);
+            let _ = pipe.take(waiting).read_to_end(&mut text);
+        }
+        text
+    }
 }
 
 impl Ends {
-    pub fn attach(self, command: &mut Command) {
+    pub fn attach(self, command: &mut Command) -> Complaints {
         let [stdout, stderr] = self.outputs;
         let stream = |end: Option<OwnedFd>| end.map_or_else(std::process::Stdio::null, Into::into);
         command
             .stdin(stream(self.stdin))
             .stdout(stream(stdout))
             .stderr(stream(stderr));
+        Complaints(self.stderr_reader)
     }
 }
 
@@ -146,6 +164,9 @@ impl Io {
                 *end = Some(owner.give(theirs)?);
                 outputs.push((ours.into(), sink));
             }
+        }
+        if let (Some(_), Some((stderr, _))) = (&ends.outputs[1], outputs.last()) {
+            ends.stderr_reader = Some(OwnedFd::try_clone(stderr)?.into());
         }
         let mut input = None;
         if !stdin.is_empty() {

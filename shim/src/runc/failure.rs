@@ -30,12 +30,13 @@ impl<'a> LogMark<'a> {
         )
     }
 
-    pub fn check(&self, status: u32, stderr: &[u8]) -> Result<()> {
+    pub fn check(&self, status: u32, stderr: impl FnOnce() -> Vec<u8>) -> Result<()> {
         if status == 0 {
             return Ok(());
         }
         let cause = self.logged_error().unwrap_or_else(|| {
-            let (program, stderr) = (self.runc.program(), String::from_utf8_lossy(stderr));
+            let (program, stderr) = (self.runc.program(), stderr());
+            let stderr = String::from_utf8_lossy(&stderr);
             format!("{program:?} ended with exit status {status} {stderr}")
         });
         bail!("OCI runtime {} failed: {}", self.verb, cause.trim())

@@ -239,10 +239,9 @@ impl Call<'_> {
         self.command.arg(&self.runc.id).args(after_id);
         let mark = LogMark::new(self.runc, self.verb);
         let output = program::output(self.command, caller).map_err(|error| mark.not_run(error))?;
-        mark.check(
-            output.status.code().unwrap_or(1).cast_unsigned(),
-            &output.stderr,
-        )?;
+        mark.check(output.status.code().unwrap_or(1).cast_unsigned(), || {
+            output.stderr
+        })?;
         Ok(output.stdout)
     }
 
@@ -258,11 +257,9 @@ impl Call<'_> {
             mut command,
         } = call;
         command.arg(&runc.id);
-        ends.attach(&mut command);
+        let complaints = ends.attach(&mut command);
         let mark = LogMark::new(runc, verb);
-        mark.check(
-            program::run(command, caller).map_err(|error| mark.not_run(error))?,
-            &[],
-        )
+        let status = program::run(command, caller).map_err(|error| mark.not_run(error))?;
+        mark.check(status, || complaints.read())
     }
 }

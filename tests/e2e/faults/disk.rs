@@ -36,7 +36,10 @@ fn a_full_state_disk_fails_the_create_cleanly_at_every_step() {
                 steps * unit
             ));
             let result = run(&gpu_task(&node));
-            println!("{option} {steps}: {result:?}");
+            if let Err(error) = &result {
+                let cause = error.message().to_lowercase();
+                assert!(cause.contains("no space left"), "{option} {steps}: {cause}");
+            }
             eventually("only the small disk is left", || node.leaks().len() == 1);
             node.sh(&format!("umount {bundles}"));
             result.is_ok()
