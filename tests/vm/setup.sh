@@ -5,6 +5,7 @@ set -euo pipefail
 shared=$(dirname "$(readlink -f "$0")")/../setup
 cache=${CDI_SHIM_CACHE:?run this through make}/guest
 packages=(
+    busybox-static
     containerd
     containernetworking-plugins
     criu
@@ -15,6 +16,7 @@ packages=(
     linux-image-cloud-amd64
     mount
     procps
+    rpm
     runc
     strace
     systemd-sysv
