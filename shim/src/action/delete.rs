@@ -5,18 +5,19 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, ensure};
 use containerd_shim::protos::protobuf::Message;
 use containerd_shim::{DeleteResponse, Flags};
+use tokio::time::{Instant, timeout_at};
 
 use crate::bundle::{Bundle, Leftover};
-use crate::caller::{Caller, block_on, with_runtime};
-use crate::reaper::Exit;
+use crate::caller::{block_on, with_runtime};
+use crate::reaper::{Child, Exit};
 use crate::runc::Runc;
 use crate::{message, rootfs, server, shortcut};
 
-/// With the time that a program gets after its caller leaves, this fits containerd's five seconds.
-const RUNC_PATIENCE: Duration = Duration::from_millis(1500);
+/// containerd kills this process after five seconds. On a node that slow, runc finishes without us.
+const RUNC_PATIENCE: Duration = Duration::from_secs(4);
 /// A dying server's socket still accepts for a moment, and then resets the connection.
 const DYING_TIME: Duration = Duration::from_millis(100);
 
@@ -42,7 +43,11 @@ pub fn delete(flags: &Flags) -> Result<()> {
             // containerd runs no `delete` for these, and they would go on unsupervised.
             tasks.extend(bundle.joined());
         }
-        remove_all(tasks, flags.namespace.clone())?;
+        let namespace = flags.namespace.clone();
+        with_runtime(move || {
+            remove_all(&tasks, &namespace);
+            Ok(())
+        })?;
     }
     let response = DeleteResponse {
         pid: bundle.read_pid("").unwrap_or(0),
@@ -63,28 +68,37 @@ fn is_dead(socket: &Path) -> bool {
 }
 
 /// All at once: a sandbox's init does not exit before the processes that share its PID namespace.
-fn remove_all(tasks: Vec<Leftover>, namespace: String) -> Result<()> {
-    with_runtime(move || {
-        let removals = tasks.into_iter().map(|task| {
-            let namespace = namespace.clone();
-            tokio::task::spawn_blocking(move || remove(task, &namespace))
+/// Failures are warnings, since an error would only make containerd skip its own clean-up.
+fn remove_all(tasks: &[Leftover], namespace: &str) {
+    let deletes: Vec<_> = tasks
+        .iter()
+        .map(|task| start_delete(task, namespace))
+        .collect();
+    let deadline = Instant::now() + RUNC_PATIENCE;
+    for (task, delete) in tasks.iter().zip(deletes) {
+        let deleted = delete.and_then(|runc| {
+            let exit = block_on(async { timeout_at(deadline, runc.exited()).await });
+            let status = exit.context("the runtime is still deleting it")?.status;
+            ensure!(
+                status == 0,
+                "the runtime's delete ended with exit status {status}"
+            );
+            Ok(())
         });
-        block_on(futures::future::try_join_all(removals))?;
-        Ok(())
-    })
-}
-
-/// Reports failures as warnings: an error would only make containerd skip its own clean-up.
-fn remove(task: Leftover, namespace: &str) {
-    let (id, bundle) = (&task.id, &task.bundle);
-    let delete = || -> Result<()> {
-        let options = task.options?.unwrap_or_default();
-        let runc = Runc::new(&options, namespace, id, bundle);
-        runc.force_delete(&Caller::with_patience(RUNC_PATIENCE))
-    };
-    for result in [delete(), rootfs::unmount(bundle)] {
-        if let Err(error) = result.with_context(|| format!("clean up task {id:?}")) {
-            eprintln!("{error:#}");
+        for error in [deleted, rootfs::unmount(&task.bundle)]
+            .into_iter()
+            .filter_map(Result::err)
+        {
+            eprintln!("clean up task {:?}: {error:#}", task.id);
         }
     }
+}
+
+fn start_delete(task: &Leftover, namespace: &str) -> Result<Child> {
+    let options = task
+        .options
+        .as_ref()
+        .map_err(|error| anyhow!("{error:#}"))?;
+    let options = options.clone().unwrap_or_default();
+    Runc::new(&options, namespace, &task.id, &task.bundle).spawn_force_delete()
 }

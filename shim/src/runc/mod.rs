@@ -16,6 +16,7 @@ use crate::bundle::Bundle;
 use crate::caller::Caller;
 use crate::io::Ends;
 use crate::options::Options;
+use crate::reaper::{self, Child};
 use crate::{error, program};
 pub use binary::{command, features, locate};
 use failure::{LogMark, says_any};
@@ -154,7 +155,19 @@ impl Runc {
     }
 
     pub fn force_delete(&self, caller: &Caller) -> Result<()> {
-        self.call("delete").flag("--force", true).run(caller)
+        self.force_delete_call().run(caller)
+    }
+
+    /// The runtime goes on even if the shim is killed.
+    pub fn spawn_force_delete(&self) -> Result<Child> {
+        let mut command = self.force_delete_call().command;
+        command.arg(&self.id);
+        reaper::spawn(command).with_context(|| format!("run {:?}", self.program()))
+    }
+
+    /// containerd may be removing the bundle meanwhile, and runc fails if it cannot open its log.
+    fn force_delete_call(&self) -> Call<'_> {
+        self.call_in(None, "delete").flag("--force", true)
     }
 
     pub fn checkpoint(
@@ -189,15 +202,16 @@ impl Runc {
     }
 
     fn call(&self, verb: &'static str) -> Call<'_> {
+        self.call_in(Some(&self.bundle), verb)
+    }
+
+    fn call_in(&self, bundle: Option<&Bundle>, verb: &'static str) -> Call<'_> {
         let mut command = binary::command(self.program());
         command.arg("--root").arg(&self.root);
-        // containerd removes the bundle when it gives up on a create, perhaps before our clean-up.
-        if self.bundle.path().is_dir() {
-            command.current_dir(self.bundle.path());
-            command
-                .arg("--log")
-                .arg(self.bundle.runc_log())
-                .args(["--log-format", "json"]);
+        if let Some(bundle) = bundle {
+            command.current_dir(bundle.path());
+            command.arg("--log").arg(bundle.runc_log());
+            command.args(["--log-format", "json"]);
         }
         if self.uses_systemd() {
             command.arg("--systemd-cgroup");
