@@ -13,6 +13,8 @@ packages=(
     iproute2
     iptables
     kmod
+    # For the older crun.
+    libyajl2
     linux-image-cloud-amd64
     mount
     procps

@@ -83,16 +83,17 @@ fn an_image_cannot_steer_a_mount_into_proc_or_onto_the_root() -> Result {
 #[test]
 fn a_volume_with_bidirectional_propagation_leaves_the_nodes_mounts_alone() -> Result {
     let node = node(Driver::Generated);
+    // criu, in another test, can change the options of the machine's cgroup2 superblock.
+    let mounts = || -> Vec<String> {
+        let without_options = |mount: &String| Some(mount.rsplit_once(' ')?.0.into());
+        node.mounts().iter().filter_map(without_options).collect()
+    };
     let others = |task: &Task| {
         let root = format!(" {}/rootfs ", node.bundle(&task.id));
-        Vec::from_iter(
-            node.mounts()
-                .into_iter()
-                .filter(|mount| !mount.contains(&root)),
-        )
+        Vec::from_iter(mounts().into_iter().filter(|mount| !mount.contains(&root)))
     };
     node.sh("mkdir /opt/shared");
-    let before = node.mounts();
+    let before = mounts();
     for (source, target) in [("/opt/shared", "/shared"), ("/run", "/run"), ("/", "/host")] {
         let task = with_gpu(&node, &images::debian(), "nvidia-smi -L; exec sleep 1000")
             .bind(source, target, "rshared")
@@ -104,7 +105,7 @@ fn a_volume_with_bidirectional_propagation_leaves_the_nodes_mounts_alone() -> Re
         );
         assert_eq!(others(&task), before, "{source}");
         task.stop()?;
-        assert_eq!(node.mounts(), before, "{source}");
+        assert_eq!(mounts(), before, "{source}");
     }
     node.assert_clean();
     Ok(())

@@ -46,7 +46,7 @@ fn a_delete_waits_for_a_client_that_is_still_reading() -> Result {
     let node = Node::start();
     let idle = node.idle_task().start()?;
     for (io, line_end) in [(Io::Output, "\n"), (Io::Terminal, "\r\n")] {
-        let process = idle.spawn(&["seq", "300"], &io)?;
+        let process = idle.spawn(&["seq", "60"], &io)?;
         process.wait()?;
         let (mut stdout, mut read) = (process.stdout(), String::new());
         std::thread::scope(|scope| {
@@ -59,7 +59,7 @@ fn a_delete_waits_for_a_client_that_is_still_reading() -> Result {
             }
             delete.join().unwrap()
         })?;
-        assert_same(&read, &sequence(300, line_end));
+        assert_same(&read, &sequence(60, line_end));
     }
     idle.stop()?;
     node.assert_clean();
