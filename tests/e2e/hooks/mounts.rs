@@ -116,9 +116,10 @@ fn a_gpu_container_is_restored_with_its_mounts_and_libraries_with_criu() -> Resu
     let node = node(Driver::Generated);
     node.install(settings::criu(), "/usr/local/bin/criu");
     let image = images::debian().layer(images::cuda_compat("550"));
+    // A restore can cut busybox's sleep short.
+    let script = "echo ready; while :; do sleep 1000; done";
     // criu would need iptables to lock a network namespace.
-    let container =
-        || with_gpu(&node, &image, "echo ready; exec sleep 1000").share_namespace("network", None);
+    let container = || with_gpu(&node, &image, script).share_namespace("network", None);
     let view = "nvidia-smi -L; /load libcuda.so.1 libnvidia-opticalflow.so; cat /etc/nvidia/*/*; grep -c nvidia /proc/self/mountinfo";
 
     let task = container().start()?;
