@@ -1,16 +1,18 @@
 //! Bounded reads, atomic writes and program lookup.
 
 use std::borrow::Cow;
-use std::env;
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::OFlag;
+use serde::Serialize;
 
-pub(crate) const STANDARD_PATH: &str =
-    "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+use crate::Error;
+
+/// systemd's `PATH` for services. sudo and pods often have a shorter one.
+pub const STANDARD_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// The largest file that is read. A spec of 2,048 GPUs takes about 1 MiB.
 const MAX_FILE_MIB: u64 = 64;
@@ -79,20 +81,18 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
+pub(crate) fn write_json(path: &Path, value: &impl Serialize) -> Result<(), Error> {
+    let mut bytes = Vec::with_capacity(16 << 10);
+    let written = serde_json::to_writer(&mut bytes, value).map_err(Into::into);
+    written
+        .and_then(|()| write_atomically(path, &bytes))
+        .map_err(|error| Error::file("write", path, error))
+}
+
 /// Finds a program as NVIDIA's wrapper does: by path, else in `PATH`, else in the usual folders.
-pub(crate) fn find_program(name: &str) -> Option<PathBuf> {
-    let runnable = |path: &PathBuf| {
-        fs::metadata(path).is_ok_and(|found| !found.is_dir() && found.mode() & 0o111 != 0)
-    };
-    if name.contains('/') {
-        return Some(PathBuf::from(name)).filter(runnable);
-    }
-    let path = env::var_os("PATH").unwrap_or_default();
-    env::split_paths(&path)
-        .chain(env::split_paths(STANDARD_PATH))
-        .filter(|folder| folder.is_absolute())
-        .map(|folder| folder.join(name))
-        .find(runnable)
+pub fn find_program(name: &str) -> Option<PathBuf> {
+    let standard = || which::which_in(name, Some(STANDARD_PATH), "/");
+    which::which(name).or_else(|_| standard()).ok()
 }
 
 /// The entries of a folder, sorted. One that cannot be listed has none.

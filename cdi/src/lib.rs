@@ -4,37 +4,24 @@
 //! config.json ──▶ Request ──▶ guard ──▶ Specs ──▶ Plan ──▶ config.json
 //! ```
 //!
-//! [`plan_with`] makes a [`Plan`] for a container that is being created. [`plan`] makes the same
-//! one without side effects, for tools that only look. Everything here is synchronous.
+//! Each folder imports only those after it in this list: `plan`, `guard`, `nvidia`, `settings`,
+//! `oci`, `spec`. Everything here is synchronous.
 
-mod catalog;
-mod config;
-mod edits;
 mod error;
-mod extras;
 mod files;
-mod generate;
 mod guard;
-mod mig;
-mod name;
-mod numbers;
+mod nvidia;
+pub mod oci;
 mod plan;
-mod request;
-mod resolve;
-mod select;
 mod settings;
 pub mod spec;
 
-pub use catalog::{Definition, SpecFile, Specs};
-pub use config::OciConfig;
-pub use edits::{Edits, ProcessEdits, StagedHook};
 pub use error::Error;
-pub use extras::Extra;
-pub use files::write_atomically;
-pub use generate::{Run, generate_spec};
+pub use files::{STANDARD_PATH, find_program, write_atomically};
 pub use guard::{Decision, GUARD_VARIABLE, guard_is_armed};
-pub use name::{DeviceName, NVIDIA_GPU_KIND, is_index, is_uuid};
-pub use plan::Plan;
-pub use request::{Request, Source};
-pub use resolve::{plan, plan_with, request_of, verdict};
+pub use nvidia::{Extra, Request, Run, Source, generate_spec, is_index};
+pub use oci::OciConfig;
+pub use oci::edits::{Edits, ProcessEdits, StagedHook};
+pub use plan::{Plan, plan, plan_with, request_of, verdict};
 pub use settings::{GuardMode, GuardSettings, Mode, Settings, is_nvidia_wrapper};
+pub use spec::{Definition, DeviceName, NVIDIA_GPU_KIND, SpecFile, Specs, is_uuid};

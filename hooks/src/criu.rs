@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use crate::Error;
-use crate::fold::{PARAMS_PATH, plans};
+use crate::fold::plans;
+use crate::input::PARAMS_PATH;
 use crate::root::Root;
 
 const CONFIG_FILE: &str = "criu-mounts.conf";

@@ -7,17 +7,16 @@
 mod criu;
 mod error;
 mod fold;
-mod graphics;
+pub mod formats;
+pub mod input;
 mod pass;
-mod plan;
 mod root;
-mod warnings;
 
 pub use criu::{Criu, criu_variable};
 pub use error::Error;
-pub use fold::{FoldOptions, Folded, HOOK_NAMES, fold};
+pub use fold::{FoldOptions, Folded, fold};
 pub use pass::run;
-pub use warnings::{FAILURE_PREFIX, take_warnings};
+pub use pass::warnings::{FAILURE_PREFIX, take_warnings};
 
 /// The first argument with which the OCI runtime starts the shim's binary as the pass.
 pub const SUBCOMMAND: &str = "prepare-root";

@@ -3,13 +3,13 @@
 use std::collections::{BTreeSet, HashSet};
 
 use super::checkpoint::Response;
-use crate::config::items;
-use crate::edits::{DeviceNumber, host_number};
-use crate::extras::Extra;
-use crate::name::{self, ALL, DeviceName, NONE, NVIDIA_GPU_KIND};
-use crate::request::{Markers, from_env, is_qualified, qualify, split_list};
-use crate::spec::{DeviceNode, Hook, Mount, NetDevice};
-use crate::{OciConfig, Settings, Source, Specs};
+use crate::nvidia::names::is_nvidia;
+use crate::nvidia::request::{Markers, from_env, is_qualified, qualify};
+use crate::nvidia::{Extra, Source};
+use crate::oci::{OciConfig, items};
+use crate::settings::Settings;
+use crate::spec::name::{ALL, DeviceName, NONE, NVIDIA_GPU_KIND, split_list};
+use crate::spec::{DeviceNode, DeviceNumber, Hook, Mount, NetDevice, Specs, host_number};
 
 #[derive(Debug, Default)]
 pub(super) struct Allocation {
@@ -141,7 +141,7 @@ pub(super) fn is_in_bundle(name: &DeviceName, config: &OciConfig, specs: &Specs)
     let nodes = items(&config.json()["linux"]["devices"]).iter();
     let present: Identity = nodes.filter_map(DeviceNumber::of).collect();
     let has_node = |node| host_number(node).is_some_and(|number| present.contains(&number));
-    if name::is_nvidia(&name.kind)
+    if is_nvidia(&name.kind)
         && let Some(identity) = identity(name, specs)
     {
         return identity.is_subset(&present);
@@ -152,15 +152,12 @@ pub(super) fn is_in_bundle(name: &DeviceName, config: &OciConfig, specs: &Specs)
     ];
     both.iter().all(|edits| {
         let mut variables = edits.env.iter().filter_map(|entry| entry.split_once('='));
-        let has_mount = |mount: &Mount| {
-            let mut mounts = config.mounts().iter();
-            mounts.any(|it| it["source"] == *mount.host_path)
-        };
+        let has_mount = |mount: &Mount| config.mounts().any(|it| it.source() == mount.host_path);
         let has_interface = |interface: &NetDevice| {
             config.json()["linux"]["netDevices"][&interface.host_interface_name].is_object()
         };
         let has_hook = |hook: &Hook| {
-            let mut stage = items(&config.json()["hooks"][&hook.hook_name]).iter();
+            let mut stage = config.hooks(&hook.hook_name).iter();
             stage.any(|it| it["path"] == *hook.path)
         };
         edits.device_nodes.iter().all(has_node)
@@ -189,11 +186,11 @@ fn are_related(kind: &str, other: &str, settings: &Settings) -> bool {
 }
 
 fn is_gpu_kind(kind: &str, settings: &Settings) -> bool {
-    kind == settings.default_kind || name::is_nvidia(kind) && kind.ends_with("/gpu")
+    kind == settings.default_kind || is_nvidia(kind) && kind.ends_with("/gpu")
 }
 
 /// A GPU's own node or a MIG slice's, as against the control nodes that all share.
 fn is_gpu_node(path: &str) -> bool {
-    let minor = path.strip_prefix("/dev/nvidia").map(str::parse::<u32>);
-    matches!(minor, Some(Ok(_))) || path.starts_with("/dev/nvidia-caps/")
+    let name = path.strip_prefix("/dev/").unwrap_or_default();
+    hooks::input::is_gpu_node(name.as_bytes()) || path.starts_with("/dev/nvidia-caps/")
 }

@@ -12,7 +12,7 @@ use serde::de::IgnoredAny;
 /// checked here.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub(super) struct Checkpoint<'a> {
+pub(super) struct KubeletRecord<'a> {
     #[serde(borrow)]
     data: Data<'a>,
 }
@@ -42,7 +42,7 @@ pub(super) struct Entry<'a> {
 #[derive(Deserialize)]
 struct Base64<'a>(#[serde(borrow)] Cow<'a, str>);
 
-impl<'a> Checkpoint<'a> {
+impl<'a> KubeletRecord<'a> {
     pub fn parse(text: &'a str) -> Result<Self, String> {
         serde_json::from_str(text).map_err(|error| error.to_string())
     }

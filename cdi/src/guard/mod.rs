@@ -8,11 +8,15 @@ mod decision;
 use std::{fs, io};
 
 use crate::error::{listed, quoted};
-use crate::extras::Extra;
-use crate::name::{self, ALL, DeviceName};
-use crate::{GuardMode, OciConfig, Request, Settings, Source, Specs, files};
+use crate::files;
+use crate::nvidia::names::is_nvidia;
+use crate::nvidia::{Extra, Request, Source};
+use crate::oci::OciConfig;
+use crate::settings::{GuardMode, Settings};
+use crate::spec::name::ALL;
+use crate::spec::{DeviceName, Specs};
 use allocation::{Allocation, is_in_bundle};
-use checkpoint::Checkpoint;
+use checkpoint::KubeletRecord;
 pub use decision::Decision;
 
 /// Tells a container why it got less than it asked for.
@@ -48,7 +52,7 @@ pub fn guard_is_armed(settings: &Settings) -> bool {
 /// Every Kubernetes container calls this, so the guard is armed before the first request.
 pub(crate) fn arm(config: &OciConfig, settings: &Settings) -> Result<(), String> {
     let marker = &settings.guard.armed_marker;
-    if config.kubernetes_role().is_none()
+    if !config.cri().is_in_pod()
         || settings.guard.mode == GuardMode::Off
         || marker.exists()
         || !guard_is_armed(settings)
@@ -172,14 +176,15 @@ impl<'a> Guard<'a> {
     fn remedy(&self) -> String {
         format!(
             "to allow this, add {} to guard.exempt-namespaces or set guard.mode = \"audit\" in {}",
-            quoted(cri(self.config, "sandbox-namespace").unwrap_or_default()),
+            quoted(self.config.cri().pod_namespace.unwrap_or_default()),
             Settings::PATH
         )
     }
 
     fn container(&self) -> String {
-        let [namespace, pod, container] = ["sandbox-namespace", "sandbox-name", "container-name"]
-            .map(|key| cri(self.config, key).unwrap_or_default().escape_debug());
+        let cri = self.config.cri();
+        let [namespace, pod, container] = [cri.pod_namespace, cri.pod_name, cri.container_name]
+            .map(|name| name.unwrap_or_default().escape_debug());
         format!("container {container} of pod {namespace}/{pod}")
     }
 }
@@ -191,21 +196,20 @@ fn standing(config: &OciConfig, settings: &Settings) -> Result<Standing, String>
     if guard.mode == GuardMode::Off {
         return free(Decision::Unguarded, "the guard is off");
     }
-    if config.kubernetes_role().is_none() {
+    if !config.cri().is_in_pod() {
         return free(Decision::Unguarded, "not a Kubernetes container");
     }
     if config.is_privileged() {
         return free(Decision::Exempt, "the container has CAP_SYS_ADMIN");
     }
-    if let Some(namespace) = cri(config, "sandbox-namespace")
+    if let Some(namespace) = config.cri().pod_namespace
         && guard.exempt_namespaces.iter().any(|it| it == namespace)
     {
         return free(Decision::Exempt, &format!("the pod is in {namespace}"));
     }
     let always = guard.mode == GuardMode::Enforce || guard.armed_marker.exists();
     let unarmed = "this node has never had a GPU device plugin";
-    let (Some(pod), Some(container)) = (cri(config, "sandbox-uid"), cri(config, "container-name"))
-    else {
+    let (Some(pod), Some(container)) = (config.cri().pod_uid, config.cri().container_name) else {
         if !always && !guard_is_armed(settings) {
             return free(Decision::Unguarded, unarmed);
         }
@@ -228,24 +232,20 @@ fn standing(config: &OciConfig, settings: &Settings) -> Result<Standing, String>
     })
 }
 
-fn cri<'a>(config: &'a OciConfig, key: &str) -> Option<&'a str> {
-    config.annotation(&format!("io.kubernetes.cri.{key}"))
-}
-
 /// A node without the file has allocated nothing.
 fn with_checkpoint<T>(
     settings: &Settings,
-    read: impl FnOnce(&Checkpoint) -> Result<T, String>,
+    read: impl FnOnce(&KubeletRecord) -> Result<T, String>,
 ) -> Result<T, String> {
     match files::read_if_present(&settings.guard.checkpoint).map_err(|it| it.to_string())? {
-        Some(bytes) => read(&Checkpoint::parse(&files::text(&bytes))?),
-        None => read(&Checkpoint::default()),
+        Some(bytes) => read(&KubeletRecord::parse(&files::text(&bytes))?),
+        None => read(&KubeletRecord::default()),
     }
 }
 
-fn shows_gpus(checkpoint: &Checkpoint, settings: &Settings) -> bool {
+fn shows_gpus(checkpoint: &KubeletRecord, settings: &Settings) -> bool {
     let mut responses = checkpoint.entries().iter().flat_map(|it| it.response());
-    checkpoint.resources().any(name::is_nvidia)
+    checkpoint.resources().any(is_nvidia)
         || responses.any(|response| {
             let mut allocation = Allocation::default();
             allocation.add(&response, settings);

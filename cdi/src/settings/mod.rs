@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{line_at, quoted_line};
-use crate::name::{self, NVIDIA_GPU_KIND};
+use crate::spec::name::{self, NVIDIA_GPU_KIND};
 use crate::{Error, files};
 
 /// docs/settings.md describes each setting.
@@ -18,6 +18,8 @@ use crate::{Error, files};
 pub struct Settings {
     /// The one switch for every speed shortcut.
     pub shortcuts: bool,
+    /// Whether the shim may make a pod's pause container itself. Never true without `shortcuts`.
+    pub sandbox_shortcut: bool,
     /// NVIDIA hooks to leave out, by subcommand.
     pub disabled_hooks: Vec<String>,
     pub mode: Mode,
@@ -83,6 +85,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             shortcuts: true,
+            sandbox_shortcut: true,
             disabled_hooks: Vec::new(),
             mode: Mode::Auto,
             default_kind: NVIDIA_GPU_KIND.into(),
@@ -217,7 +220,7 @@ fn set<T>(setting: &mut T, given: Option<impl Into<T>>) {
 
 /// Splits `swarm-resource`.
 fn variable_names(list: String) -> Vec<String> {
-    crate::request::split_list(&list).map(Into::into).collect()
+    name::split_list(&list).map(Into::into).collect()
 }
 
 /// A kind that is known to be well formed.

@@ -12,6 +12,7 @@ pub(super) struct File {
     #[serde(rename = "version")]
     _version: Option<Version>,
     shortcuts: Option<bool>,
+    sandbox_shortcut: Option<bool>,
     disabled_hooks: Option<Vec<String>>,
     mode: Option<Mode>,
     default_kind: Option<Kind>,
@@ -45,6 +46,8 @@ struct Guard {
 impl File {
     pub(super) fn apply(self, settings: &mut Settings) {
         set(&mut settings.shortcuts, self.shortcuts);
+        set(&mut settings.sandbox_shortcut, self.sandbox_shortcut);
+        settings.sandbox_shortcut &= settings.shortcuts;
         set(&mut settings.disabled_hooks, self.disabled_hooks);
         set(&mut settings.mode, self.mode);
         set(&mut settings.default_kind, self.default_kind.map(|it| it.0));

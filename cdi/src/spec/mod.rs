@@ -1,7 +1,10 @@
-//! The CDI specification's schema, through version 1.1.0.
+//! CDI as any vendor uses it: the schema through version 1.1.0, names, and the node's spec files.
 
 mod any_case;
+pub(crate) mod catalog;
 mod fault;
+pub(crate) mod host;
+pub(crate) mod name;
 mod validate;
 
 use std::collections::BTreeMap;
@@ -10,6 +13,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::error::quoted_line;
 use any_case::AnyCase;
+pub use catalog::{Definition, SpecFile, Specs};
+pub use host::{DeviceNumber, host_number};
+pub use name::{DeviceName, NVIDIA_GPU_KIND, is_uuid};
 
 /// Declares structs that read as the reference implementation's do: field names in any letter
 /// case, null for an absent field, and no unknown or repeated field.

@@ -6,7 +6,7 @@ use std::iter;
 use super::fault::Fault;
 use super::{ContainerEdits, Device, DeviceNode, Hook, IntelRdt, Mount, NetDevice, Spec};
 use crate::error::quoted;
-use crate::name;
+use crate::spec::name;
 
 type Checked = Result<(), Fault>;
 

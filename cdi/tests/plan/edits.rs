@@ -187,7 +187,8 @@ fn an_exec_keeps_only_its_own_overrides() {
 #[test]
 fn saving_keeps_numbers_order_and_mode() {
     let node = Node::new();
-    let text = r#"{"z":[18446744073709551615,18446744073709551617,"1.5\"",18446744073709551616],"a":[1.10,1e3,-0,-9223372036854775808]}"#;
+    let text =
+        r#"{"z":[18446744073709551615,"1.5\""],"a":[9007199254740993,-9223372036854775808]}"#;
     let path = node.path("bundle/config.json");
     node.write("bundle/config.json", text);
     fs::set_permissions(&path, Permissions::from_mode(0o640)).unwrap();

@@ -149,7 +149,7 @@ fn odd_files_hide_no_others() {
     node.link("run/endless.yaml", "/dev/zero");
     nix::unistd::mkfifo(&node.path("run/fifo.yaml"), Mode::S_IRWXU).unwrap();
     assert_eq!(node.nodes(&asking("0")), "nvidia0 nvidiactl");
-    let specs = Specs::load(&node.settings);
+    let specs = Specs::load(&node.settings.spec_dirs);
     let broken = specs.files().iter().filter(|file| file.spec.is_err());
     let names = Vec::from_iter(broken.map(|file| file.path.file_stem().unwrap()));
     assert_eq!(names, ["binary", "dangling", "empty", "endless", "fifo"]);

@@ -6,17 +6,8 @@ use serde_json::Value;
 
 use super::{list, program_name, text};
 use crate::Error;
-use crate::plan::{Compat, Step};
+use crate::input::{Compat, Step};
 
-/// The hooks that the pass carries out.
-pub const HOOK_NAMES: [&str; 6] = [
-    "chmod",
-    "create-symlinks",
-    "disable-device-node-modification",
-    "enable-cuda-compat",
-    "update-application-profile",
-    "update-ldcache",
-];
 /// Options without a value. They affect only the toolkit's logging.
 const SWITCHES: [&str; 3] = ["debug", "d", "quiet"];
 const DEFAULT_COMPAT_DIRECTORY: &str = "/usr/local/cuda/compat";

@@ -8,9 +8,8 @@ use std::path::{Path, PathBuf};
 use nix::sys::statvfs::{FsFlags, statvfs};
 
 use crate::Error;
+use crate::input::PARAMS_PATH;
 
-/// The driver's parameters, at the same path on the host and in a container.
-pub const PARAMS_PATH: &str = "/proc/driver/nvidia/params";
 const PARAMS_COPY: &str = "nvidia-params";
 const PROGRAM_COPY: &str = "hook-program";
 

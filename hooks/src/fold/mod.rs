@@ -10,11 +10,10 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-pub use self::command::HOOK_NAMES;
 use self::command::{Action, Command};
-pub use self::host::PARAMS_PATH;
-use crate::plan::{Plan, Step};
-use crate::{Error, SUBCOMMAND, warnings};
+use crate::input::{PassInput, Step};
+use crate::pass::warnings;
+use crate::{Error, SUBCOMMAND};
 
 const LEGACY_PROGRAMS: [&str; 2] = ["nvidia-container-runtime-hook", "nvidia-container-toolkit"];
 /// Never empty: runc gives a hook without an environment the container's, `LD_PRELOAD` included.
@@ -163,14 +162,14 @@ fn pass_hook(
     actions: Vec<Action>,
     alone: bool,
 ) -> Result<Option<Value>, Error> {
-    let mut plan = Plan {
+    let mut plan = PassInput {
         bundle: options.bundle.to_owned(),
         root: options
             .bundle
             .join(config["root"]["path"].as_str().ok_or(Error::NoRoot)?),
         reuse_cache: options.shortcuts,
         restoring: options.restoring,
-        ..Plan::default()
+        ..PassInput::default()
     };
     for action in actions {
         match action {
@@ -227,7 +226,7 @@ fn adapt_to_restore(steps: &mut [Step], config: &Value) {
             Step::UpdateApplicationProfile(minors) => {
                 let gpus = list(&config["linux"]["devices"]).iter().filter(|device| {
                     let name = text(&device["path"]).strip_prefix("/dev/");
-                    name.is_some_and(|name| crate::pass::is_gpu_node(name.as_bytes()))
+                    name.is_some_and(|name| crate::input::is_gpu_node(name.as_bytes()))
                 });
                 *minors = Some(
                     gpus.map(|device| device["minor"].as_u64().unwrap_or(0))
@@ -240,14 +239,14 @@ fn adapt_to_restore(steps: &mut [Step], config: &Value) {
 }
 
 /// The plans of the passes in a folded spec.
-pub fn plans(config: &Value) -> impl Iterator<Item = Result<Plan, Error>> {
+pub fn plans(config: &Value) -> impl Iterator<Item = Result<PassInput, Error>> {
     let hooks = STAGES
         .iter()
         .flat_map(|stage| list(&config["hooks"][stage]));
     hooks
         .filter(|hook| hook["args"][1] == SUBCOMMAND)
         .map(|hook| {
-            Plan::from_arguments(
+            PassInput::from_arguments(
                 list(&hook["args"])
                     .iter()
                     .skip(2)

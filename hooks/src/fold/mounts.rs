@@ -11,8 +11,8 @@ use serde_json::Value;
 
 use super::{FoldOptions, list, namespace, text};
 use crate::criu;
-use crate::graphics::only_graphics_needs;
-use crate::plan::Bind;
+use crate::input::Bind;
+use crate::input::only_graphics_needs;
 
 /// Takes the longest possible tail off the spec's mounts, beginning at one of the driver's.
 ///

@@ -3,7 +3,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::sync::LazyLock;
 
 use super::*;
-use crate::plan::Bind;
+use crate::input::Bind;
 use crate::{Criu, criu_variable};
 
 const OPTIONS: [&str; 5] = ["ro", "nosuid", "nodev", "rbind", "rprivate"];
@@ -68,7 +68,7 @@ fn fold_with<'a>(
     fold(config, &options)
 }
 
-fn plan_of(mut config: Value) -> Plan {
+fn plan_of(mut config: Value) -> PassInput {
     let bundle = tempfile::tempdir().unwrap();
     fold_with(&mut config, |options| options.bundle = bundle.path()).unwrap();
     plans(&config).next().unwrap().unwrap()

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use nix::dir::Type;
 use serde_json::{Map, Value};
 
-use super::elf::Elf;
-use crate::plan::Compat;
+use crate::formats::elf::Elf;
+use crate::input::Compat;
+use crate::pass::warnings::Warnings;
 use crate::root::{Root, is_absent};
-use crate::warnings::Warnings;
 
 const LIBRARY_PREFIX: &str = "libcuda.so.";
 const NOTE_SECTION: &[u8] = b".note.cuda.fwd_compatibility";

@@ -5,13 +5,13 @@
 
 mod compat;
 mod confine;
-mod elf;
 mod ldcache;
 mod mount;
 mod profile;
 mod syscalls;
 #[cfg(test)]
 mod tests;
+pub mod warnings;
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};
@@ -20,13 +20,12 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 
-pub use self::profile::is_gpu_node;
-use crate::graphics::only_graphics_needs;
-use crate::plan::{Plan, Step};
+use crate::input::only_graphics_needs;
+use crate::input::{PassInput, Step};
+use crate::pass::warnings::Warnings;
 use crate::root::{Root, is_absent};
-use crate::warnings::Warnings;
 
-/// Carries out the plan in `args`, the arguments that follow [`crate::SUBCOMMAND`].
+/// Carries out the input in `args`, the arguments that follow [`crate::SUBCOMMAND`].
 pub fn run(args: impl Iterator<Item = OsString>) -> ExitCode {
     match confine_and_run(args) {
         Ok(()) => ExitCode::SUCCESS,
@@ -40,11 +39,12 @@ pub fn run(args: impl Iterator<Item = OsString>) -> ExitCode {
 
 fn confine_and_run(args: impl Iterator<Item = OsString>) -> Result<()> {
     confine::shut_out_siblings_and_set_limits().context("cannot confine the hook pass")?;
-    let plan = Plan::from_arguments(args.map(|argument| argument.to_string_lossy().into_owned()))?;
-    if plan.restoring {
+    let input =
+        PassInput::from_arguments(args.map(|argument| argument.to_string_lossy().into_owned()))?;
+    if input.restoring {
         confine::enter_own_mount_namespace().context("cannot make a mount namespace")?;
     }
-    let mut pass = Pass::new(&plan)?;
+    let mut pass = Pass::new(&input)?;
     let outcome = pass.make_mounts().and_then(|()| {
         confine::keep_only_file_capabilities().context("cannot drop capabilities")?;
         pass.take_steps()
@@ -53,12 +53,12 @@ fn confine_and_run(args: impl Iterator<Item = OsString>) -> Result<()> {
         pass.warnings.add_failure(format!("{error:#}"));
     }
     // A container does not fail for want of a line in the log.
-    _ = pass.warnings.save(&plan.bundle);
+    _ = pass.warnings.save(&input.bundle);
     outcome
 }
 
 struct Pass<'a> {
-    plan: &'a Plan,
+    input: &'a PassInput,
     root: Root,
     warnings: Warnings,
     /// The image's CUDA compatibility libraries, once they are chosen over the host's.
@@ -66,11 +66,11 @@ struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
-    fn new(plan: &'a Plan) -> Result<Self> {
-        let root = Root::open(&plan.root)
-            .with_context(|| format!("cannot open the root {:?}", plan.root))?;
+    fn new(input: &'a PassInput) -> Result<Self> {
+        let root = Root::open(&input.root)
+            .with_context(|| format!("cannot open the root {:?}", input.root))?;
         Ok(Self {
-            plan,
+            input,
             root,
             warnings: Warnings::default(),
             compat: None,
@@ -78,22 +78,22 @@ impl<'a> Pass<'a> {
     }
 
     fn make_mounts(&mut self) -> Result<()> {
-        for bind in &self.plan.mounts {
+        for bind in &self.input.mounts {
             let made = mount::bind(&self.root, bind).with_context(|| {
                 format!("cannot mount {:?} at {:?}", bind.source, bind.destination)
             });
             self.excuse(made, || bind.optional)?;
         }
-        match &self.plan.params {
-            Some(params) if !self.plan.restoring => mount::cover_params(&self.root, params)
+        match &self.input.params {
+            Some(params) if !self.input.restoring => mount::cover_params(&self.root, params)
                 .context("disable-device-node-modification: cannot cover the driver's parameters"),
             _ => Ok(()),
         }
     }
 
     fn take_steps(&mut self) -> Result<()> {
-        self.root.protect(&self.plan.read_only);
-        for step in &self.plan.steps {
+        self.root.protect(&self.input.read_only);
+        for step in &self.input.steps {
             match step {
                 Step::CreateSymlinks(links) => {
                     for (target, link) in links {
@@ -111,7 +111,7 @@ impl<'a> Pass<'a> {
                     let request = ldcache::Request {
                         folders,
                         compat: self.compat.as_deref(),
-                        reuse_cache: self.plan.reuse_cache,
+                        reuse_cache: self.input.reuse_cache,
                     };
                     let updated = ldcache::update(&self.root, &request, &mut self.warnings);
                     self.excuse(updated.context("update-ldcache"), || false)?;
@@ -136,7 +136,7 @@ impl<'a> Pass<'a> {
     /// one always can: its processes have loaded their libraries.
     fn excuse(&mut self, outcome: Result<()>, only_graphics: impl Fn() -> bool) -> Result<()> {
         match outcome {
-            Err(error) if self.plan.restoring => self
+            Err(error) if self.input.restoring => self
                 .warnings
                 .add(format!("{error:#}; restoring without it")),
             Err(error) if only_graphics() => {

@@ -1,4 +1,4 @@
-//! Bind mounts, made as runc makes them. Sources come from the plan and never from the image.
+//! Bind mounts, made as runc makes them. Sources come from the input and never from the image.
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -11,8 +11,8 @@ use nix::sys::stat::Mode;
 use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 
 use super::syscalls;
-use crate::fold::PARAMS_PATH;
-use crate::plan::Bind;
+use crate::input::Bind;
+use crate::input::PARAMS_PATH;
 use crate::root::{Handle, Kind, Root, is_absent};
 
 /// What a remount replaces. The first four have the same values as their `MS_*` namesakes.

@@ -6,16 +6,11 @@ use anyhow::{Context, Result};
 use nix::libc;
 use nix::sys::stat::minor;
 
+use crate::input::is_gpu_node;
+use crate::pass::warnings::Warnings;
 use crate::root::Root;
-use crate::warnings::Warnings;
 
 const PROFILE: &str = "/etc/nvidia/nvidia-application-profiles-rc.d/10-container.conf";
-
-/// Whether a name in `/dev` is `nvidia` and a number.
-pub fn is_gpu_node(name: &[u8]) -> bool {
-    name.strip_prefix(b"nvidia")
-        .is_some_and(|rest| !rest.is_empty() && rest.iter().all(u8::is_ascii_digit))
-}
 
 pub fn write(root: &Root, minors: Option<Vec<u64>>, warnings: &mut Warnings) -> Result<()> {
     let minors = minors

@@ -38,7 +38,7 @@ struct Holder {
 
 pub fn run(node: &Containerd) -> Result<Devices> {
     let settings = Settings::load()?;
-    let mut devices = hardware(&Specs::load(&settings));
+    let mut devices = hardware(&Specs::load(&settings.spec_dirs));
     let containers = node.containers().unwrap_or_else(|error| {
         progress(format_args!("no containers are shown: {error:#}"));
         Vec::new()

@@ -31,7 +31,7 @@ pub fn ensure_spec(settings: &Settings, dry_run: bool) -> Result<Option<String>>
     let generator = settings.find_nvidia_ctk();
     let flaw = match gpus::resolve_all(settings, kind) {
         Err(error) => error.to_string(),
-        Ok(()) => match gpus::missing_names(&Specs::load(settings)) {
+        Ok(()) => match gpus::missing_names(&Specs::load(&settings.spec_dirs)) {
             None => return Ok(None),
             Some(flaw) if generator.is_none() => return Ok(Some(flaw)),
             Some(flaw) => flaw,

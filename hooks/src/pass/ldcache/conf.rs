@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use glob::{MatchOptions, Pattern};
 
+use crate::pass::warnings::Warnings;
 use crate::root::{Root, is_absent};
-use crate::warnings::Warnings;
 
 pub const MAIN_FILE: &str = "/etc/ld.so.conf";
 pub const DEFAULT_CONTENT: &[u8] = b"include /etc/ld.so.conf.d/*.conf\n";

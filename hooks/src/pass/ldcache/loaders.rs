@@ -8,15 +8,11 @@ use anyhow::{Context, Result};
 use nix::libc;
 
 use super::conf::{MAX_SIZE, as_path};
-use super::format::{Entry, Variant};
 use super::{Request, one_a_line};
+use crate::formats::NATIVE_FLAGS;
+use crate::formats::ldcache::{Entry, Variant};
 use crate::root::{Handle, Root, is_absent};
 
-const NATIVE_FLAGS: u32 = if cfg!(target_arch = "aarch64") {
-    0x0a03
-} else {
-    0x0303
-};
 /// What musl searches as long as it has no path file.
 const MUSL_DEFAULTS: &[u8] = b"/lib:/usr/local/lib:/usr/lib";
 

@@ -1,7 +1,6 @@
 //! `update-ldcache`: makes the driver's libraries known to the container's dynamic loader.
 
 pub mod conf;
-pub mod format;
 mod loaders;
 mod scan;
 
@@ -13,10 +12,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use self::conf::as_path;
-use self::format::{Entry, Variant};
 use self::scan::{HWCAPS_DIRECTORY, Scanned, Scanner};
+use crate::formats::ldcache::{self as format, Entry, Variant};
+use crate::pass::warnings::Warnings;
 use crate::root::{Identity, Root, is_absent};
-use crate::warnings::Warnings;
 
 const CACHE_FILE: &str = "/etc/ld.so.cache";
 

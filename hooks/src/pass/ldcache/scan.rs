@@ -10,10 +10,10 @@ use foldhash::{HashMap, HashMapExt};
 use nix::dir::Type;
 
 use super::conf::as_path;
-use super::format::{Entry, compare_names};
-use crate::pass::elf::{Elf, Library};
+use crate::formats::elf::{Elf, Library};
+use crate::formats::ldcache::{Entry, compare_names};
+use crate::pass::warnings::Warnings;
 use crate::root::{Handle, Identity, Root, is_absent};
-use crate::warnings::Warnings;
 
 pub const HWCAPS_DIRECTORY: &str = "glibc-hwcaps";
 /// Opening a file costs about as much as listing this many.

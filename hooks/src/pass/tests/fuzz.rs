@@ -6,10 +6,10 @@ use fastrand::Rng;
 use nix::libc;
 
 use super::{NATIVE, library};
+use crate::formats::elf::{Elf, Source};
+use crate::formats::ldcache::{self as format, Entry, Variant};
 use crate::pass::compat::Note;
-use crate::pass::elf::{Elf, Source};
 use crate::pass::ldcache::conf::{self, Line};
-use crate::pass::ldcache::format::{self, Entry, Variant};
 
 /// Counts the bytes that a parser asks for.
 struct Metered(Vec<u8>, Cell<usize>);

@@ -12,8 +12,8 @@ use nix::libc;
 use tempfile::TempDir;
 
 use super::Pass;
-use super::ldcache::format;
-use crate::plan::{Plan, Step};
+use crate::formats::ldcache as format;
+use crate::input::{PassInput, Step};
 
 /// An ELF machine, and the size of its addresses.
 type Abi = (u16, usize);
@@ -137,11 +137,11 @@ impl Tree {
 
     /// Runs the steps, and returns the warnings.
     fn run(&self, steps: Vec<Step>, reuse_cache: bool) -> anyhow::Result<Vec<String>> {
-        let plan = Plan {
+        let plan = PassInput {
             root: self.path(""),
             reuse_cache,
             steps,
-            ..Plan::default()
+            ..PassInput::default()
         };
         let mut pass = Pass::new(&plan)?;
         pass.take_steps()?;

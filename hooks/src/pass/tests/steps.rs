@@ -6,8 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::{NATIVE, Tree, ldcache, library};
+use crate::input::{Compat, Step};
 use crate::pass::ldcache::conf::{COMPAT_FILE, FOLDERS_FILE};
-use crate::plan::{Compat, Step};
 
 fn link(target: &str, link: &str) -> Vec<Step> {
     vec![Step::CreateSymlinks(vec![(target.into(), link.into())])]

@@ -71,7 +71,7 @@ pub struct Diagnosis {
 /// `bundled` is the shim that came with this command, if there is one.
 pub fn run(node: &Containerd, args: &DoctorArgs, bundled: Option<&[u8]>) -> Diagnosis {
     let settings = Settings::load_or_default();
-    let specs = std::cell::LazyCell::new(|| Specs::load(&settings));
+    let specs = std::cell::LazyCell::new(|| Specs::load(&settings.spec_dirs));
     let examine = |check| -> Result<Vec<Finding>> {
         Ok(match check {
             Check::Handler => handler::served(node)?,

@@ -1,6 +1,9 @@
-//! Tells the driver's graphics files from the rest. A container starts without them if it must.
+//! The names of the driver's files.
 
 use std::path::Path;
+
+/// The driver's parameters, at the same path on the host and in a container.
+pub const PARAMS_PATH: &str = "/proc/driver/nvidia/params";
 
 const DIRECTORIES: [&str; 10] = [
     "/dev/dri",
@@ -32,6 +35,13 @@ const NAME_PREFIXES: [&str; 14] = [
     "libnvidia-wayland",
 ];
 
+/// Whether a name in `/dev` is `nvidia` and a number.
+pub fn is_gpu_node(name: &[u8]) -> bool {
+    name.strip_prefix(b"nvidia")
+        .is_some_and(|rest| !rest.is_empty() && rest.iter().all(u8::is_ascii_digit))
+}
+
+/// Whether a compute workload can do without this file. A container starts without it if it must.
 pub fn only_graphics_needs(path: &Path) -> bool {
     let path = path.to_string_lossy();
     let name = path.rsplit('/').next().unwrap_or_default();

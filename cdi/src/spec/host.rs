@@ -8,11 +8,11 @@ use nix::sys::stat::{major, minor};
 use oci_spec::runtime::LinuxDeviceType;
 use serde_json::Value;
 
-use crate::spec::DeviceNode;
+use super::DeviceNode;
 
 /// What a device is to the kernel, whatever its path.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) struct DeviceNumber {
+pub struct DeviceNumber {
     /// `b`, `c` or `p`.
     pub class: char,
     pub major: i64,
@@ -35,12 +35,12 @@ impl DeviceNumber {
     }
 
     /// Of an OCI device or cgroup rule. A rule with a wildcard has none.
-    pub fn of(entry: &Value) -> Option<Self> {
+    pub(crate) fn of(entry: &Value) -> Option<Self> {
         let (major, minor) = (entry["major"].as_i64()?, entry["minor"].as_i64()?);
         Self::new(entry["type"].as_str()?, major, minor)
     }
 
-    pub fn oci_type(self) -> LinuxDeviceType {
+    pub(crate) fn oci_type(self) -> LinuxDeviceType {
         match self.class {
             'b' => LinuxDeviceType::B,
             'p' => LinuxDeviceType::P,
@@ -49,7 +49,7 @@ impl DeviceNumber {
     }
 }
 
-pub(super) struct HostNode {
+pub(crate) struct HostNode {
     pub number: DeviceNumber,
     /// Absent if the spec describes the node in full and the host has none like it.
     pub mode: Option<u32>,
@@ -93,6 +93,6 @@ impl HostNode {
 }
 
 /// The device that a spec's node would give the container.
-pub(crate) fn host_number(node: &DeviceNode) -> Option<DeviceNumber> {
+pub fn host_number(node: &DeviceNode) -> Option<DeviceNumber> {
     HostNode::of(node).ok().map(|found| found.number)
 }

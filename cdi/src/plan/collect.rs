@@ -7,13 +7,15 @@ use std::path::Path;
 use indexmap::{IndexMap, IndexSet};
 use oci_spec::runtime as oci;
 
-use super::host::HostNode;
-use super::{Edits, ProcessEdits, StagedHook, mounts};
-use crate::catalog::how_to_write;
 use crate::error::quoted;
 use crate::files::{STANDARD_PATH, components};
-use crate::spec::{ContainerEdits, DeviceNode, Hook, IntelRdt, Mount};
-use crate::{Error, OciConfig, Settings, name};
+use crate::nvidia::names::is_nvidia;
+use crate::oci::edits::{Edits, ProcessEdits, StagedHook};
+use crate::oci::propagation;
+use crate::spec::catalog::how_to_write;
+use crate::spec::host::HostNode;
+use crate::spec::{ContainerEdits, DeviceNode, Hook, IntelRdt, Mount, name};
+use crate::{Error, OciConfig, Settings};
 
 /// Where an edit is written, for messages.
 #[derive(Clone, Copy)]
@@ -102,7 +104,7 @@ impl<'a> Collector<'a> {
                 Err(cause) => self.missing(origin, &node.path, node.source(), &cause)?,
             }
         }
-        let shared_root = mounts::has_shared_root(self.config.json());
+        let shared_root = self.config.has_shared_root();
         for (mount, origin) in std::mem::take(&mut self.mounts).into_values() {
             let source = &mount.host_path;
             if mount.is_bind()
@@ -181,7 +183,7 @@ impl<'a> Collector<'a> {
         cause: &str,
     ) -> Result<(), Error> {
         let cause = format!("{source:?}: {cause}");
-        if name::is_nvidia(origin.kind) && is_for_graphics(target) {
+        if is_nvidia(origin.kind) && is_for_graphics(target) {
             let spec = origin.spec.display();
             let warning = format!("graphics may not work: {spec} lists {cause}");
             self.warnings.push(warning);
@@ -203,18 +205,24 @@ impl<'a> Collector<'a> {
     /// A mount inside a bidirectional volume would be made on the host too, so it is left out.
     fn would_reach_host(&mut self, mount: &Mount) -> bool {
         let path = &mount.container_path;
-        let Some(volume) = mounts::shared_volume_at(self.config.json(), path) else {
+        let target = components(path);
+        let around = self
+            .config
+            .mounts()
+            .filter(|it| target.starts_with(&it.target()));
+        let nearest = around.max_by_key(|it| it.target().len());
+        let Some(volume) = nearest.filter(|it| it.stays_shared()) else {
             return false;
         };
-        let source = Path::new(volume["source"].as_str().unwrap_or_default());
-        let inside = &components(path)[mounts::destination(volume).len()..];
+        let source = Path::new(volume.source());
+        let inside = &target[volume.target().len()..];
         let shown = inside.iter().fold(source.to_owned(), |at, it| at.join(it));
         let identity = |path: &Path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
         if identity(&shown) != identity(Path::new(&mount.host_path)) {
             self.warnings.push(format!(
                 "did not mount {}: it lies in the bidirectional volume {}, and would appear on the host",
                 quoted(path),
-                volume["destination"]
+                quoted(volume.destination())
             ));
         }
         true
@@ -236,7 +244,7 @@ fn given_list(items: &[String]) -> Option<Vec<String>> {
 
 fn oci_mount(mount: &Mount, keep_private: bool) -> oci::Mount {
     let mut options = given_list(&mount.options);
-    let propagation = mounts::propagation(mount.options.iter().map(String::as_str));
+    let propagation = propagation(mount.options.iter().map(String::as_str));
     if keep_private && mount.is_bind() && matches!(propagation, None | Some("shared")) {
         options.get_or_insert_default().push("rprivate".into());
     }

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{list_at, value_at};
-use crate::config::strings;
-use crate::{Error, OciConfig};
+use crate::Error;
+use crate::oci::{OciConfig, strings};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -27,7 +27,7 @@ struct Variable {
 }
 
 impl ProcessEdits {
-    pub(super) fn new<'a>(
+    pub(crate) fn new<'a>(
         config: &OciConfig,
         env: impl IntoIterator<Item = (&'a str, &'a str)>,
         groups: Vec<u32>,

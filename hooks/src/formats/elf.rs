@@ -42,7 +42,7 @@ pub struct Elf<'a> {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Library {
-    /// The ABI, as the linker cache writes it.
+    /// The machine and ABI, as the linker cache writes them. See [`super::NATIVE_FLAGS`].
     pub flags: u32,
     pub soname: Option<Vec<u8>>,
 }
@@ -55,7 +55,7 @@ struct Segment {
 }
 
 /// The little-endian number of `size` bytes at `offset`.
-pub fn number(bytes: &[u8], offset: usize, size: usize) -> Option<u64> {
+pub(super) fn number(bytes: &[u8], offset: usize, size: usize) -> Option<u64> {
     let bytes = bytes.get(offset..)?.get(..size)?;
     Some(
         bytes
@@ -65,7 +65,7 @@ pub fn number(bytes: &[u8], offset: usize, size: usize) -> Option<u64> {
 }
 
 /// The string at `offset`, if it ends within `limit` bytes.
-pub fn string(bytes: &[u8], offset: usize, limit: usize) -> Option<&[u8]> {
+pub(super) fn string(bytes: &[u8], offset: usize, limit: usize) -> Option<&[u8]> {
     let rest = bytes.get(offset..)?;
     Some(
         std::ffi::CStr::from_bytes_until_nul(&rest[..rest.len().min(limit + 1)])

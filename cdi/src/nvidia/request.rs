@@ -5,11 +5,14 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::extras::Extra;
+use super::names::GENERATED_KIND;
+use crate::Error;
 use crate::error::quoted;
-use crate::extras::Extra;
 use crate::files::components;
-use crate::name::{self, ALL, DeviceName, GENERATED_KIND, NONE};
-use crate::{Error, Mode, OciConfig, Settings};
+use crate::oci::OciConfig;
+use crate::settings::{Mode, Settings};
+use crate::spec::name::{self, ALL, DeviceName, NONE, NVIDIA_GPU_KIND, split_list};
 
 pub(crate) const VISIBLE_DEVICES: &str = "NVIDIA_VISIBLE_DEVICES";
 const MARKER_ROOT: &str = "/var/run/nvidia-container-devices";
@@ -23,8 +26,8 @@ pub struct Request {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub extras: Vec<Extra>,
     /// Whether the toolkit would ask the driver about it, and not the spec files.
-    #[serde(default)]
-    pub generated: bool,
+    #[serde(default, rename = "generated")]
+    pub follows_driver: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,14 +59,13 @@ impl Request {
         settings: &Settings,
         warnings: &mut Vec<String>,
     ) -> Result<Option<Self>, Error> {
-        if config.kubernetes_role() == Some("sandbox") {
+        if config.cri().is_sandbox() {
             return Ok(None);
         }
         let mut markers = Markers::default();
         if settings.accept_volume_mounts {
             for mount in config.mounts() {
-                let text = |key: &str| mount[key].as_str().unwrap_or_default();
-                markers.add(text("source"), text("destination"));
+                markers.add(mount.source(), mount.destination());
             }
             warnings.append(&mut markers.warnings);
         }
@@ -96,8 +98,8 @@ impl Request {
         if names.is_empty() {
             return Ok(None);
         }
-        let generated = toolkit_would_generate(&names, settings);
-        let extras = if generated {
+        let follows_driver = toolkit_would_generate(&names, settings);
+        let extras = if follows_driver {
             Extra::requested(config, settings, &markers.channels, trusts_env)?
         } else {
             Vec::new()
@@ -114,7 +116,7 @@ impl Request {
             source,
             devices,
             extras,
-            generated,
+            follows_driver,
         }))
     }
 }
@@ -197,10 +199,6 @@ pub(crate) fn from_env<'a>(
     }
 }
 
-pub(crate) fn split_list(list: &str) -> impl Iterator<Item = &str> {
-    list.split(',').map(str::trim).filter(|it| !it.is_empty())
-}
-
 /// Gives short names the default kind, and drops repeats.
 pub(crate) fn qualify<'a>(
     names: impl IntoIterator<Item = &'a str>,
@@ -210,6 +208,10 @@ pub(crate) fn qualify<'a>(
     let names = names.into_iter().filter(|name| *name != MARKER_ROOT);
     names
         .map(|name| DeviceName::parse(name, &settings.default_kind))
+        .map(|name| match &*name.kind {
+            GENERATED_KIND => DeviceName::new(NVIDIA_GPU_KIND, &name.name),
+            _ => name,
+        })
         .filter(|name| seen.insert(name.key()))
         .collect()
 }

@@ -11,15 +11,13 @@ use serde_json::Value;
 
 use super::{list_at, to_json};
 use crate::Error;
-use crate::config::{items, strings};
 use crate::files::components;
-use crate::spec::is_bind;
+use crate::oci::MountView;
 
-pub(super) fn apply(mounts: &[Mount], config: &mut Value) -> Result<(), Error> {
+pub(super) fn apply(mounts: &[Mount], shared_root: bool, config: &mut Value) -> Result<(), Error> {
     if mounts.is_empty() {
         return Ok(());
     }
-    let shared_root = has_shared_root(config);
     let list = list_at(config, &["mounts"])?;
     let targets = mounts.iter().filter_map(|it| it.destination().to_str());
     let targets: Vec<_> = targets.map(components).collect();
@@ -52,38 +50,12 @@ pub(super) fn apply(mounts: &[Mount], config: &mut Value) -> Result<(), Error> {
     Ok(())
 }
 
-pub(super) fn has_shared_root(config: &Value) -> bool {
-    let propagation = config["linux"]["rootfsPropagation"].as_str();
-    matches!(propagation, Some("shared" | "rshared"))
-}
-
-/// The shared volume on which a mount at `path` would be made, if any.
-pub(super) fn shared_volume_at<'a>(config: &'a Value, path: &str) -> Option<&'a Value> {
-    let target = components(path);
-    let mounts = items(&config["mounts"]).iter();
-    mounts
-        .filter(|mount| target.starts_with(&destination(mount)))
-        .max_by_key(|mount| destination(mount).len())
-        .filter(|mount| is_shared(mount))
-}
-
-/// The option that decides a mount's propagation, without its `r`.
-pub(super) fn propagation<'a>(options: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let kinds = options.map(|option| option.strip_prefix('r').unwrap_or(option));
-    kinds
-        .filter(|kind| matches!(*kind, "shared" | "slave" | "private" | "unbindable"))
-        .last()
-}
-
-/// Under a shared root, a bind is the host's peer unless it says otherwise.
 fn is_shared(mount: &Value) -> bool {
-    let options = || strings(&mount["options"]);
-    is_bind(mount["type"].as_str().unwrap_or_default(), options())
-        && matches!(propagation(options()), None | Some("shared"))
+    MountView(mount).stays_shared()
 }
 
-pub(super) fn destination(mount: &Value) -> Vec<&str> {
-    components(mount["destination"].as_str().unwrap_or_default())
+fn destination(mount: &Value) -> Vec<&str> {
+    MountView(mount).target()
 }
 
 /// In nearly every image `/var/run` is a link to `/run`.

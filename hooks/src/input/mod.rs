@@ -3,19 +3,31 @@
 //! This is a stored format: after an upgrade, a running shim starts the new binary. A new field
 //! needs a default, and any other change needs a new version that is read beside this one.
 
+mod driver;
+
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::driver::{PARAMS_PATH, is_gpu_node, only_graphics_needs};
 use crate::Error;
 
+/// The hooks that the pass carries out.
+pub const HOOK_NAMES: [&str; 6] = [
+    "chmod",
+    "create-symlinks",
+    "disable-device-node-modification",
+    "enable-cuda-compat",
+    "update-application-profile",
+    "update-ldcache",
+];
 const VERSION: &str = "v1";
 /// Linux refuses a single argument of 128 KiB, and a character takes up to four bytes.
 const CHARACTERS_PER_ARGUMENT: usize = 30_000;
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Plan {
+pub struct PassInput {
     pub bundle: PathBuf,
     pub root: PathBuf,
     /// Take the image's linker cache at its word where the directory listing agrees with it.
@@ -72,7 +84,7 @@ fn is_false(value: &bool) -> bool {
     !value
 }
 
-impl Plan {
+impl PassInput {
     /// The arguments that follow the subcommand: the version, then the plan as JSON in pieces.
     pub fn to_arguments(&self) -> Result<Vec<String>, Error> {
         let text = serde_json::to_string(self)?;
@@ -100,8 +112,8 @@ impl Plan {
 mod tests {
     use super::*;
 
-    fn read(arguments: &[&str]) -> Result<Plan, Error> {
-        Plan::from_arguments(arguments.iter().map(|&argument| argument.to_owned()))
+    fn read(arguments: &[&str]) -> Result<PassInput, Error> {
+        PassInput::from_arguments(arguments.iter().map(|&argument| argument.to_owned()))
     }
 
     /// Shims that are already running write this text, so it must never be edited to fit the code.
@@ -132,12 +144,15 @@ mod tests {
     #[test]
     fn a_long_plan_is_split_below_the_kernels_limit() {
         let folders = vec![PathBuf::from("/𝄞𝄞𝄞𝄞𝄞𝄞𝄞𝄞𝄞"); 20_000];
-        let plan = Plan {
+        let plan = PassInput {
             steps: vec![Step::UpdateLdcache(folders)],
-            ..Plan::default()
+            ..PassInput::default()
         };
         let arguments = plan.to_arguments().unwrap();
         assert!(arguments.iter().all(|argument| argument.len() < 128 << 10));
-        assert_eq!(Plan::from_arguments(arguments.into_iter()).unwrap(), plan);
+        assert_eq!(
+            PassInput::from_arguments(arguments.into_iter()).unwrap(),
+            plan
+        );
     }
 }

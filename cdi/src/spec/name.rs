@@ -5,8 +5,6 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 pub const NVIDIA_GPU_KIND: &str = "nvidia.com/gpu";
-/// The kind that the toolkit generates afresh for each container. The node's spec serves it here.
-pub(crate) const GENERATED_KIND: &str = "runtime.nvidia.com/gpu";
 pub(crate) const ALL: &str = "all";
 pub(crate) const NONE: &str = "none";
 
@@ -29,10 +27,8 @@ impl DeviceName {
     /// Reads a qualified name, or else a short name of `default_kind`.
     pub fn parse(text: &str, default_kind: &str) -> Self {
         let qualified = text.split_once('=').filter(|(kind, _)| is_kind(kind));
-        match qualified.unwrap_or((default_kind, text)) {
-            (GENERATED_KIND, name) => Self::new(NVIDIA_GPU_KIND, name),
-            (kind, name) => Self::new(kind, name),
-        }
+        let (kind, name) = qualified.unwrap_or((default_kind, text));
+        Self::new(kind, name)
     }
 
     /// The form in which names are compared: UUIDs ignore letter case, other names do not.
@@ -73,15 +69,8 @@ pub fn is_uuid(name: &str) -> bool {
     })
 }
 
-/// A GPU's index such as `0`, or a MIG slice's such as `0:1`.
-pub fn is_index(name: &str) -> bool {
-    name.splitn(2, ':').all(|part| part.parse::<u32>().is_ok())
-}
-
-/// Whether a kind or a Kubernetes resource lies in NVIDIA's domain.
-pub(crate) fn is_nvidia(kind: &str) -> bool {
-    let vendor = kind.split_once('/').map_or("", |(vendor, _)| vendor);
-    vendor == "nvidia.com" || vendor.ends_with(".nvidia.com")
+pub(crate) fn split_list(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim).filter(|it| !it.is_empty())
 }
 
 pub(crate) fn is_kind(text: &str) -> bool {

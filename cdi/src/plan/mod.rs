@@ -1,10 +1,21 @@
+//! Makes, applies and records the one plan for a container.
+
+mod collect;
+mod resolve;
+mod select;
+
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Decision, DeviceName, Edits, Error, OciConfig, ProcessEdits, Request, files};
+use crate::guard::Decision;
+use crate::nvidia::Request;
+use crate::oci::edits::{Edits, ProcessEdits};
+use crate::oci::{OciConfig, bundle};
+use crate::spec::DeviceName;
+use crate::{Error, files};
+pub use resolve::{plan, plan_with, request_of, verdict};
 
-const RECORD: &str = "cdi-plan.json";
 const RECORD_VERSION: u32 = 1;
 
 /// All that was decided for one container. The shim applies it and `cdi-shim explain` prints it.
@@ -78,20 +89,17 @@ impl Plan {
 
     /// Leaves the plan in the container's bundle.
     pub fn record(&self, bundle: &Path) -> Result<(), Error> {
-        let path = bundle.join(RECORD);
+        let path = bundle.join(bundle::PLAN);
         let record = Record {
             version: RECORD_VERSION,
             plan: self,
         };
-        let bytes = serde_json::to_vec(&record).map_err(Into::into);
-        bytes
-            .and_then(|bytes| files::write_atomically(&path, &bytes))
-            .map_err(|error| Error::file("write", &path, error))
+        files::write_json(&path, &record)
     }
 
     /// The plan that a container was created with, if the shim recorded one.
     pub fn recorded(bundle: &Path) -> Result<Option<Self>, Error> {
-        let path = bundle.join(RECORD);
+        let path = bundle.join(bundle::PLAN);
         let unreadable = |cause: &dyn std::fmt::Display| Error::file("read", &path, cause);
         let Some(bytes) = files::read_if_present(&path).map_err(|it| unreadable(&it))? else {
             return Ok(None);

@@ -7,10 +7,10 @@ use std::{fs, io};
 
 use indexmap::IndexSet;
 
+use super::name::{self, DeviceName, NONE};
+use super::{Device, Spec};
 use crate::error::{listed, quoted};
-use crate::name::{self, DeviceName, NONE};
-use crate::spec::{Device, Spec};
-use crate::{Error, Settings, files};
+use crate::{Error, files};
 
 /// A file changed more recently than this may still be growing.
 const SETTLING_TIME: Duration = Duration::from_millis(100);
@@ -43,23 +43,23 @@ pub struct Specs {
 
 impl Specs {
     /// Reads every spec file. A broken one is kept with its error, and hides no other.
-    pub fn load(settings: &Settings) -> Self {
-        Self::scan(settings, |_| true)
+    pub fn load(folders: &[PathBuf]) -> Self {
+        Self::scan(folders, |_| true)
     }
 
     /// Parses only the files that may be of one of these kinds.
-    pub(crate) fn load_kinds(settings: &Settings, kinds: &[&str]) -> Self {
+    pub(crate) fn load_kinds(folders: &[PathBuf], kinds: &[&str]) -> Self {
         // Searching a file for very many kinds would cost more than parsing it.
-        let parse_all = !settings.shortcuts || kinds.len() > 16;
-        Self::scan(settings, |text| {
+        let parse_all = kinds.len() > 16;
+        Self::scan(folders, |text| {
             parse_all || kinds.iter().any(|kind| may_declare(text, kind))
         })
     }
 
-    fn scan(settings: &Settings, wanted: impl Fn(&str) -> bool) -> Self {
+    fn scan(folders: &[PathBuf], wanted: impl Fn(&str) -> bool) -> Self {
         let mut specs = Self::default();
         let mut buffer = Vec::new();
-        for (priority, folder) in settings.spec_dirs.iter().enumerate() {
+        for (priority, folder) in folders.iter().enumerate() {
             let paths = spec_paths(folder).unwrap_or_else(|error| {
                 specs.add(SpecFile::unreadable(folder.clone(), priority, &error));
                 Vec::new()
@@ -171,8 +171,8 @@ impl Specs {
     }
 
     /// The error for names that no spec defines. It tells what the node has instead.
-    pub(crate) fn unknown(settings: &Settings, names: &[DeviceName]) -> Error {
-        let specs = Self::load(settings);
+    pub(crate) fn unknown(folders: &[PathBuf], names: &[DeviceName]) -> Error {
+        let specs = Self::load(folders);
         let mut valid: Vec<_> = specs.files.iter().filter_map(SpecFile::valid).collect();
         valid.sort_by_cached_key(|(_, spec)| names.iter().all(|name| name.kind != spec.kind));
         let offers = valid.iter().map(|(file, spec)| {
@@ -184,7 +184,7 @@ impl Specs {
         parts.extend([listed(specs.problems(), 4), listed(offers, 4)]);
         parts.retain(|part| !part.is_empty());
         if let Some(name) = names.iter().find(|it| !specs.has_kind(&it.kind)) {
-            let folders = listed(settings.spec_dirs.iter().map(|it| it.display()), 8);
+            let folders = listed(folders.iter().map(|it| it.display()), 8);
             parts.push(format!(
                 "there is no usable spec of kind {} in [{folders}]; write one ({})",
                 quoted(&name.kind),

@@ -5,8 +5,9 @@ use std::collections::{HashMap, HashSet};
 use oci_spec::runtime::{LinuxDevice, LinuxDeviceCgroup};
 use serde_json::Value;
 
-use super::{DeviceNumber, list_at, to_json};
+use super::{list_at, to_json};
 use crate::Error;
+use crate::spec::DeviceNumber;
 
 pub(super) fn apply(
     nodes: &[LinuxDevice],

@@ -3,7 +3,7 @@
 use std::cmp::{Ordering, Reverse};
 use std::io;
 
-use crate::pass::elf::{number, string};
+use super::elf::{number, string};
 
 pub const MAX_SIZE: usize = 16 << 20;
 const MAX_ENTRIES: usize = 100_000;

@@ -1,9 +1,7 @@
 //! Changes to an OCI config. Applying them twice is the same as applying them once, so a bundle
 //! that containerd or NRI has already edited gains no duplicates.
 
-mod collect;
 mod devices;
-mod host;
 mod mounts;
 mod process;
 
@@ -14,11 +12,9 @@ use oci_spec::runtime::{Hook, LinuxDevice, LinuxDeviceCgroup, LinuxIntelRdt, Mou
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::config::{items, strings};
-use crate::{Error, OciConfig};
+use super::{OciConfig, items, strings};
+use crate::Error;
 
-pub(crate) use collect::{Collector, Origin};
-pub(crate) use host::{DeviceNumber, host_number};
 pub use process::ProcessEdits;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -45,13 +41,14 @@ pub struct StagedHook {
 
 impl Edits {
     pub(crate) fn apply(&self, config: &mut OciConfig) -> Result<(), Error> {
-        let json = config.json_mut();
+        let shared_root = config.has_shared_root();
+        let json = &mut config.json;
         if self.remove_legacy_hook {
             list_at(json, &["hooks", "prestart"])?.retain(|hook| !is_legacy_hook(hook));
         }
         self.process.apply_to_init(json)?;
         devices::apply(&self.devices, &self.device_rules, json)?;
-        mounts::apply(&self.mounts, json)?;
+        mounts::apply(&self.mounts, shared_root, json)?;
         self.apply_hooks(json)?;
         for (interface, name) in &self.net_devices {
             *value_at(json, &["linux", "netDevices", interface, "name"])? = name.as_str().into();
@@ -104,8 +101,7 @@ fn is_empty_list(list: &Value) -> bool {
 }
 
 pub(crate) fn has_legacy_hook(config: &OciConfig) -> bool {
-    let prestart = items(&config.json()["hooks"]["prestart"]);
-    prestart.iter().any(is_legacy_hook)
+    config.hooks("prestart").iter().any(is_legacy_hook)
 }
 
 fn is_legacy_hook(hook: &Value) -> bool {

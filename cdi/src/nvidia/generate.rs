@@ -6,10 +6,11 @@ use std::process::{Command, Output};
 use std::time::{Duration, Instant, SystemTime};
 use std::{io, thread};
 
+use super::names::is_index;
 use crate::error::quoted;
-use crate::name::{self, NVIDIA_GPU_KIND};
-use crate::spec::Spec;
-use crate::{Error, Settings, Specs, files};
+use crate::settings::Settings;
+use crate::spec::{NVIDIA_GPU_KIND, Spec, Specs};
+use crate::{Error, files};
 
 /// Runs a program with its output captured, and kills it when the time is up.
 pub type Run<'a> = &'a dyn Fn(Command, Duration) -> io::Result<Output>;
@@ -20,12 +21,17 @@ const TIME_LIMIT: Duration = Duration::from_secs(45);
 /// Writes the spec, with both index and UUID names, into the spec folder of the highest priority,
 /// and returns its path. The old file stays unless the new one is valid.
 pub fn generate_spec(settings: &Settings, run: Run) -> Result<PathBuf, Error> {
-    regenerate(settings, &Specs::load(settings), run)
+    regenerate(settings, &Specs::load(&settings.spec_dirs), run, &|| false)
 }
 
 /// As [`generate_spec`], unless the file has changed since `seen` was loaded. Of many containers
 /// that find a stale spec at once, only one runs `nvidia-ctk`.
-pub(crate) fn regenerate(settings: &Settings, seen: &Specs, run: Run) -> Result<PathBuf, Error> {
+pub(crate) fn regenerate(
+    settings: &Settings,
+    seen: &Specs,
+    run: Run,
+    cancelled: &dyn Fn() -> bool,
+) -> Result<PathBuf, Error> {
     let program = settings.find_nvidia_ctk().ok_or_else(|| {
         let name = quoted(&settings.nvidia_ctk);
         Error::Generate(format!("found no program {name}; install the toolkit"))
@@ -33,9 +39,10 @@ pub(crate) fn regenerate(settings: &Settings, seen: &Specs, run: Run) -> Result<
     let folder = settings.spec_dirs.last();
     let folder = folder.ok_or_else(|| Error::Generate("spec-dirs is empty".into()))?;
     let deadline = Instant::now() + TIME_LIMIT;
-    let _lock = lock(folder, deadline).map_err(|error| Error::file("lock", folder, error))?;
+    let _lock =
+        lock(folder, deadline, cancelled).map_err(|error| Error::file("lock", folder, error))?;
 
-    let now = Specs::load(settings);
+    let now = Specs::load(&settings.spec_dirs);
     let path = target(&now, folder);
     if written_at(&now, &path).is_some_and(|time| Some(time) != written_at(seen, &path)) {
         return Ok(path);
@@ -52,7 +59,7 @@ pub(crate) fn regenerate(settings: &Settings, seen: &Specs, run: Run) -> Result<
     };
     let (mut bytes, mut spec) = generate(&["index", "uuid"])?;
     // Before toolkit 1.15 the flag takes one value, and the last wins.
-    if !spec.devices.iter().any(|it| name::is_index(&it.name)) {
+    if !spec.devices.iter().any(|it| is_index(&it.name)) {
         merge(&mut spec, generate(&["index"])?.1);
         // JSON is YAML too, so it suits either file name.
         bytes = serde_json::to_vec_pretty(&spec).map_err(|it| Error::file("write", &path, it))?;
@@ -62,13 +69,13 @@ pub(crate) fn regenerate(settings: &Settings, seen: &Specs, run: Run) -> Result<
 }
 
 /// Locks the folder itself, which leaves no file behind. The lock ends with the process.
-fn lock(folder: &Path, deadline: Instant) -> io::Result<File> {
+fn lock(folder: &Path, deadline: Instant, cancelled: &dyn Fn() -> bool) -> io::Result<File> {
     fs::create_dir_all(folder)?;
     let file = File::open(folder)?;
     loop {
         match file.try_lock() {
             Ok(()) => return Ok(file),
-            Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
+            Err(TryLockError::WouldBlock) if Instant::now() < deadline && !cancelled() => {
                 thread::sleep(Duration::from_millis(20));
             }
             Err(TryLockError::WouldBlock) => {

@@ -9,9 +9,11 @@ use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
 use crate::error::quoted;
-use crate::request::split_list;
+use crate::oci::OciConfig;
+use crate::settings::Settings;
+use crate::spec::name::split_list;
 use crate::spec::{ContainerEdits, DeviceNode, Mount};
-use crate::{Error, OciConfig, Settings, files};
+use crate::{Error, files};
 
 const IMEX_CHANNELS: &str = "NVIDIA_IMEX_CHANNELS";
 

@@ -4,9 +4,9 @@ use std::path::Path;
 
 use indexmap::IndexSet;
 
-use crate::edits::{Collector, Origin};
+use super::collect::{Collector, Origin};
 use crate::guard::Ruling;
-use crate::name::{ALL, NONE, NVIDIA_GPU_KIND};
+use crate::spec::name::{ALL, NONE, NVIDIA_GPU_KIND};
 use crate::spec::{ContainerEdits, Device, Spec};
 use crate::{
     Decision, DeviceName, Error, Extra, GUARD_VARIABLE, OciConfig, Plan, Settings, SpecFile, Specs,

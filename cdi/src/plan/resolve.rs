@@ -1,18 +1,18 @@
 //! From a config to a plan. Waits for a spec that is on its way, and renews one that is stale.
 
 use std::cell::OnceCell;
-use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use indexmap::IndexSet;
 
-use crate::generate::{Run, regenerate};
+use super::select::{Failure, Selection, select};
 use crate::guard::{self, Guard, Ruling};
-use crate::name::{self, ALL, NONE, NVIDIA_GPU_KIND};
-use crate::select::{Failure, Selection, select};
-use crate::{Decision, DeviceName, Error, Mode, OciConfig, Plan, Request, Settings, Specs};
-use crate::{edits, mig};
+use crate::nvidia::Run;
+use crate::nvidia::renewal::{self, Finding, regenerate};
+use crate::oci::edits;
+use crate::spec::name::ALL;
+use crate::{Decision, DeviceName, Error, OciConfig, Plan, Request, Settings, Specs};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -40,7 +40,7 @@ pub fn request_of(config: &OciConfig, settings: &Settings) -> Result<Option<Requ
 pub fn verdict(config: &OciConfig, settings: &Settings) -> Result<Option<Decision>, Error> {
     let request = request_of(config, settings)?;
     let specs = OnceCell::new();
-    let specs = || specs.get_or_init(|| Specs::load(settings));
+    let specs = || specs.get_or_init(|| Specs::load(&settings.spec_dirs));
     Ok(request.map(|it| Guard::consult(config, settings).rule(&it, specs).decision))
 }
 
@@ -105,7 +105,7 @@ impl<'a> Resolver<'a> {
             let can_wait = !patience.is_zero();
             let settling = can_wait && attempt.is_settling();
             if !settling && generation.is_none() && self.needs_new_spec(&attempt) {
-                generation = Some(regenerate(self.settings, &attempt.specs, run));
+                generation = Some(regenerate(self.settings, &attempt.specs, run, &|| false));
                 attempt = self.attempt();
             } else if (settling && !matches!(generation, Some(Ok(_))))
                 || (can_wait && attempt.lacks_kind())
@@ -126,7 +126,7 @@ impl<'a> Resolver<'a> {
                 }));
                 return Ok(plan);
             }
-            Err(Failure::Unknown(names)) => Specs::unknown(self.settings, &names),
+            Err(Failure::Unknown(names)) => Specs::unknown(&self.settings.spec_dirs, &names),
             Err(Failure::Other(error)) => error,
         };
         Err(match generation {
@@ -143,7 +143,10 @@ impl<'a> Resolver<'a> {
         let loaded = OnceCell::new();
         let specs = || {
             let kinds = kinds(self.request.devices.iter().chain(allocated));
-            loaded.get_or_init(|| Specs::load_kinds(self.settings, &kinds))
+            loaded.get_or_init(|| match self.settings.shortcuts {
+                true => Specs::load_kinds(&self.settings.spec_dirs, &kinds),
+                false => Specs::load(&self.settings.spec_dirs),
+            })
         };
         let ruling = self.guard.rule(self.request, specs);
         let (wanted, outcome) = match ruling {
@@ -174,26 +177,21 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// Whether the toolkit, which would ask the driver, could serve what the spec cannot.
     fn needs_new_spec(&self, attempt: &Attempt) -> bool {
-        let generated = |it: &DeviceName| {
-            let known_form = matches!(&*it.name, ALL | NONE) || name::is_index(&it.name);
-            it.kind == NVIDIA_GPU_KIND && (known_form || name::is_uuid(&it.name))
+        let finding = match &attempt.outcome {
+            Ok(selection) => Finding::Served {
+                outdated: selection.outdated,
+            },
+            Err(Failure::Unknown(names)) => Finding::Unknown(names),
+            Err(Failure::Other(error)) => Finding::Failed(error),
         };
-        let follows_driver = self.request.generated || self.settings.mode != Mode::Cdi;
-        if !follows_driver || !attempt.wanted.iter().any(generated) {
-            return false;
-        }
-        let stale = match &attempt.outcome {
-            Ok(selection) => selection.outdated || attempt.mig_layout_changed(),
-            Err(Failure::Unknown(names)) => names.iter().any(generated),
-            Err(Failure::Other(Error::Stale { spec, .. })) => {
-                let mut own = attempt.specs.of_kind(NVIDIA_GPU_KIND);
-                own.any(|(file, _)| file.path == *spec)
-            }
-            Err(Failure::Other(error)) => matches!(error, Error::Refused(_)),
-        };
-        stale && self.settings.find_nvidia_ctk().is_some()
+        renewal::is_due(
+            self.settings,
+            self.request,
+            &attempt.wanted,
+            &attempt.specs,
+            finding,
+        )
     }
 }
 
@@ -210,11 +208,6 @@ impl Attempt {
     fn lacks_kind(&self) -> bool {
         let mut kinds = kinds(&self.wanted).into_iter();
         self.outcome.is_err() && kinds.any(|kind| !self.specs.has_kind(kind))
-    }
-
-    fn mig_layout_changed(&self) -> bool {
-        let foremost = self.specs.of_kind(NVIDIA_GPU_KIND).last();
-        foremost.is_some_and(|(_, spec)| mig::layout_changed(spec, Path::new(mig::CAPABILITIES)))
     }
 }
 

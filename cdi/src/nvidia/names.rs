@@ -1,0 +1,15 @@
+//! The names that NVIDIA's tools give to kinds and devices.
+
+/// The kind that the toolkit generates afresh for each container. The node's spec serves it here.
+pub(crate) const GENERATED_KIND: &str = "runtime.nvidia.com/gpu";
+
+/// A GPU's index such as `0`, or a MIG slice's such as `0:1`.
+pub fn is_index(name: &str) -> bool {
+    name.splitn(2, ':').all(|part| part.parse::<u32>().is_ok())
+}
+
+/// Whether a kind or a Kubernetes resource lies in NVIDIA's domain.
+pub(crate) fn is_nvidia(kind: &str) -> bool {
+    let vendor = kind.split_once('/').map_or("", |(vendor, _)| vendor);
+    vendor == "nvidia.com" || vendor.ends_with(".nvidia.com")
+}
