@@ -51,6 +51,7 @@ fn our_file_overrides_the_toolkit_s_key_by_key() {
 
     let own = "\u{feff}version = 1\r\nshortcuts = false\r\nspec-dirs = ['/specs']\r\nguard.mode = 'audit'";
     expected.shortcuts = false;
+    expected.sandbox_shortcut = false;
     expected.spec_dirs = vec![PathBuf::from("/specs")];
     expected.guard.mode = GuardMode::Audit;
     assert_eq!(load(TOOLKIT, own), expected);
