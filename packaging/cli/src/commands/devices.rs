@@ -1,0 +1,142 @@
+//! `cdi-shim devices`.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fmt;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use cdi::{DeviceName, OciConfig, Plan, Settings, Specs};
+use serde::Serialize;
+
+use crate::node::gpus::host_number;
+use crate::node::{Container, Containerd};
+use crate::output::progress;
+
+#[derive(Serialize)]
+pub struct Devices {
+    devices: Vec<Device>,
+    #[serde(skip)]
+    default_kind: String,
+}
+
+/// One piece of hardware, under all its names.
+#[derive(Default, Serialize)]
+struct Device {
+    names: Vec<DeviceName>,
+    nodes: Vec<String>,
+    specs: BTreeSet<PathBuf>,
+    containers: Vec<Holder>,
+    #[serde(skip)]
+    numbers: Vec<Option<(i64, i64)>>,
+}
+
+#[derive(Serialize)]
+struct Holder {
+    name: String,
+    id: String,
+}
+
+pub fn run(node: &Containerd) -> Result<Devices> {
+    let settings = Settings::load()?;
+    let mut devices = hardware(&Specs::load(&settings.spec_dirs));
+    let containers = node.containers().unwrap_or_else(|error| {
+        progress(format_args!("no containers are shown: {error:#}"));
+        Vec::new()
+    });
+    for container in &containers {
+        let (numbers, names) = held_by(container);
+        for device in &mut devices {
+            let has = |number: &Option<_>| number.is_some_and(|it| numbers.contains(&it));
+            let by_nodes = !device.numbers.is_empty() && device.numbers.iter().all(has);
+            if by_nodes || device.names.iter().any(|it| names.contains(it)) {
+                let (name, id) = (container.name(), container.id.clone());
+                device.containers.push(Holder { name, id });
+            }
+        }
+    }
+    let default_kind = settings.default_kind;
+    Ok(Devices {
+        devices,
+        default_kind,
+    })
+}
+
+/// Names that give the same device nodes are one device.
+fn hardware(specs: &Specs) -> Vec<Device> {
+    let valid = specs
+        .files()
+        .iter()
+        .filter_map(|file| file.spec.as_ref().ok());
+    let kinds: BTreeSet<_> = valid.map(|spec| &spec.kind).collect();
+    let names = kinds.into_iter().flat_map(|kind| specs.names(kind));
+    let mut devices: Vec<Device> = Vec::new();
+    let mut places = HashMap::new();
+    for name in names.filter(|it| it.name != "all") {
+        let Ok(Some(definition)) = specs.find(&name).inspect_err(|error| progress(error)) else {
+            continue;
+        };
+        let nodes = &definition.device.container_edits.device_nodes;
+        let mut key: Vec<_> = nodes.iter().map(|it| it.source().to_owned()).collect();
+        key.extend(nodes.is_empty().then(|| name.to_string()));
+        let place = *places.entry(key).or_insert_with(|| {
+            devices.push(Device {
+                nodes: nodes.iter().map(|it| it.path.clone()).collect(),
+                numbers: nodes.iter().map(host_number).collect(),
+                ..Device::default()
+            });
+            devices.len() - 1
+        });
+        devices[place].specs.insert(definition.file.path.clone());
+        devices[place].names.push(name);
+    }
+    for file in specs.files() {
+        if let Err(cause) = &file.spec {
+            progress(format_args!("{:?} is unusable: {cause}", file.path));
+        }
+    }
+    devices
+}
+
+/// The bundle has the devices from every source: the shim, containerd, NRI and NVIDIA's runtime.
+fn held_by(container: &Container) -> (HashSet<(i64, i64)>, Vec<DeviceName>) {
+    let Some(bundle) = &container.bundle else {
+        return Default::default();
+    };
+    let config = OciConfig::load(&bundle.join("config.json")).ok();
+    let nodes = config
+        .iter()
+        .filter_map(|it| it.json()["linux"]["devices"].as_array());
+    let numbers = (nodes.flatten().filter(|it| it["type"] != "b"))
+        .filter_map(|it| Some((it["major"].as_i64()?, it["minor"].as_i64()?)));
+    let plan = Plan::recorded(bundle).ok().flatten().unwrap_or_default();
+    (numbers.collect(), plan.devices)
+}
+
+impl fmt::Display for Devices {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.devices.is_empty() {
+            return writeln!(
+                f,
+                "No CDI spec defines a device. `cdi-shim doctor` says why."
+            );
+        }
+        let cell = |items: Vec<String>| {
+            if items.is_empty() {
+                "-".into()
+            } else {
+                items.join(", ")
+            }
+        };
+        let short = |name: &DeviceName| match name.kind == self.default_kind {
+            true => name.name.clone(),
+            false => name.to_string(),
+        };
+        writeln!(f, "NAMES\tNODES\tCONTAINERS")?;
+        for device in &self.devices {
+            let names = cell(device.names.iter().map(short).collect());
+            let holders = cell(device.containers.iter().map(|it| it.name.clone()).collect());
+            writeln!(f, "{names}\t{}\t{holders}", cell(device.nodes.clone()))?;
+        }
+        Ok(())
+    }
+}

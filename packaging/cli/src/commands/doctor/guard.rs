@@ -1,0 +1,66 @@
+//! Checks of the running containers' requests.
+
+use anyhow::Result;
+use cdi::{Decision, GuardMode, Settings};
+
+use super::finding::{Finding, or_ok};
+use crate::commands::explain::{self, ExplainArgs};
+use crate::node::{Containerd, requests};
+
+pub fn refusals(node: &Containerd, settings: &Settings) -> Result<Vec<Finding>> {
+    let mode = settings.guard.mode;
+    // An audit is there to show what enforcement would do.
+    let mut enforcing = Settings {
+        load_error: None,
+        ..settings.clone()
+    };
+    if mode == GuardMode::Audit {
+        enforcing.guard.mode = GuardMode::Auto;
+    }
+    // `all` is never refused, unless the allocations cannot be read.
+    let any_pod = explain::imagined(&ExplainArgs {
+        request: Some("all".into()),
+        namespace: Some("example".into()),
+        ..ExplainArgs::default()
+    });
+    if let Ok(Some(Decision::Refused(reason))) = cdi::verdict(&any_pod, &enforcing) {
+        let fix = "restart the kubelet, or name its checkpoint with guard.checkpoint";
+        return Ok(vec![Finding::error(reason, fix)]);
+    }
+    let containers = node.containers()?;
+    let findings = requests::restricted(&containers, &enforcing).map(|(container, decision)| {
+        Finding::warning(
+            format!("{}: {decision}", container.name()),
+            "give it a GPU resource if it needs one, and NVIDIA_VISIBLE_DEVICES=void if not",
+        )
+    });
+    let state = match mode {
+        GuardMode::Off => "off",
+        GuardMode::Audit => "auditing",
+        GuardMode::Auto if !cdi::guard_is_armed(settings) => {
+            "not armed, as no GPU device plugin has run here"
+        }
+        GuardMode::Auto | GuardMode::Enforce => "enforcing",
+    };
+    Ok(or_ok(
+        findings.collect(),
+        format!("{state}; it would refuse no running container"),
+    ))
+}
+
+pub fn older_pods(node: &Containerd, settings: &Settings) -> Result<Vec<Finding>> {
+    let containers = node.containers()?;
+    let findings = requests::on_other_shims(&containers, settings).map(|container| {
+        Finding::warning(
+            format!(
+                "{} asks for a GPU, but its pod runs on another shim",
+                container.name()
+            ),
+            "recreate the pod, without `runtimeClassName: runc`",
+        )
+    });
+    Ok(or_ok(
+        findings.collect(),
+        "every running GPU request went through the shim",
+    ))
+}

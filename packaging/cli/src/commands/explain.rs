@@ -1,0 +1,253 @@
+//! `cdi-shim explain`.
+
+use std::fmt;
+
+use anyhow::{Result, bail};
+use cdi::{Decision, OciConfig, Plan, Settings};
+use clap::Args;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::node::{Container, Containerd, uses_our_shim};
+
+pub const EXAMPLES: &str = "\
+Examples:
+  cdi-shim explain 0,1                            what `ctr run` would get
+  cdi-shim explain all --namespace default        what a pod with no GPU resource would get
+  cdi-shim explain --container default/train      why this pod got what it got, or failed";
+
+#[derive(Args, Default)]
+pub struct ExplainArgs {
+    /// A value of NVIDIA_VISIBLE_DEVICES
+    #[arg(required_unless_present_any = ["container", "env"])]
+    pub request: Option<String>,
+    /// Another variable of the container
+    #[arg(long, short, value_name = "NAME=VALUE")]
+    pub env: Vec<String>,
+    /// Ask as a pod in this Kubernetes namespace that has no allocation
+    #[arg(long, short)]
+    pub namespace: Option<String>,
+    /// Ask with CAP_SYS_ADMIN
+    #[arg(long)]
+    pub privileged: bool,
+    /// A container, running or failed: its id, the id's start, or namespace/pod[/container]
+    #[arg(long, short, conflicts_with_all = ["request", "env", "namespace", "privileged"])]
+    pub container: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Explanation {
+    container: Option<String>,
+    basis: Basis,
+    #[serde(flatten)]
+    plan: Plan,
+    /// What the create fails with.
+    error: Option<String>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "kebab-case")]
+enum Basis {
+    /// The shim left this in the container's bundle.
+    Recorded,
+    /// Worked out from the node as it is now.
+    Planned,
+    /// As `Planned`, for a container that another shim runs.
+    OtherShim,
+}
+
+pub fn run(node: &Containerd, args: &ExplainArgs) -> Result<Explanation> {
+    let settings = Settings::load()?;
+    let Some(wanted) = &args.container else {
+        return Ok(Explanation::planned(&imagined(args), &settings));
+    };
+    let containers = node.containers()?;
+    let container = find(&containers, wanted)?;
+    let bundle = container.bundle.as_deref();
+    let mut explanation = match bundle.map(Plan::recorded).transpose()?.flatten() {
+        Some(plan) => Explanation::new(Basis::Recorded, plan),
+        None => Explanation::planned(&container.config, &settings),
+    };
+    if bundle.is_some_and(|it| !uses_our_shim(it)) {
+        explanation.basis = Basis::OtherShim;
+    }
+    explanation.container = Some(format!("{} ({})", container.name(), container.id));
+    Ok(explanation)
+}
+
+/// As much of a container's config as the shim looks at to decide.
+pub fn imagined(args: &ExplainArgs) -> OciConfig {
+    let request = args
+        .request
+        .iter()
+        .map(|it| format!("NVIDIA_VISIBLE_DEVICES={it}"));
+    let env: Vec<_> = args.env.iter().cloned().chain(request).collect();
+    let bounding = Vec::from_iter(args.privileged.then_some("CAP_SYS_ADMIN"));
+    let mut config = json!({"process": {"env": env, "capabilities": {"bounding": bounding}}});
+    if let Some(namespace) = &args.namespace {
+        config["annotations"] = json!({
+            "io.kubernetes.cri.container-type": "container",
+            "io.kubernetes.cri.container-name": "example",
+            "io.kubernetes.cri.sandbox-name": "example",
+            "io.kubernetes.cri.sandbox-namespace": namespace,
+            "io.kubernetes.cri.sandbox-uid": "example",
+        });
+    }
+    config.into()
+}
+
+fn find<'a>(containers: &'a [Container], wanted: &str) -> Result<&'a Container> {
+    // `kubectl describe` shows ids so.
+    let wanted = wanted.trim_start_matches("containerd://");
+    let exact = |it: &&Container| it.id == wanted || it.name() == wanted;
+    let partial =
+        |it: &&Container| it.id.starts_with(wanted) || it.name().starts_with(&format!("{wanted}/"));
+    let mut found: Vec<_> = containers.iter().filter(exact).collect();
+    if found.is_empty() {
+        found = containers.iter().filter(partial).collect();
+    }
+    let mut names: Vec<_> = found.iter().map(|it| it.name()).collect();
+    names.dedup();
+    // The attempts of one container share its name; the latest comes last.
+    match (found.last(), names.len()) {
+        (Some(latest), 1) => Ok(latest),
+        (Some(_), _) => bail!("{wanted:?} fits several containers: choose one of {names:?}"),
+        (None, _) => {
+            bail!("there is no container {wanted:?}: give an id, or namespace/pod/container")
+        }
+    }
+}
+
+impl Explanation {
+    fn new(basis: Basis, plan: Plan) -> Self {
+        Self {
+            container: None,
+            basis,
+            plan,
+            error: None,
+        }
+    }
+
+    fn planned(config: &OciConfig, settings: &Settings) -> Self {
+        let (plan, error) = match cdi::plan(config, settings) {
+            Ok(plan) => (plan, None),
+            Err(error) => {
+                let mut plan = Plan::default();
+                plan.request = cdi::request_of(config, settings).ok().flatten();
+                plan.decision = cdi::verdict(config, settings).ok().flatten();
+                (plan, Some(error.to_string()))
+            }
+        };
+        Self {
+            error,
+            ..Self::new(Basis::Planned, plan)
+        }
+    }
+
+    pub fn fails(&self) -> bool {
+        self.error.is_some()
+    }
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (plan, edits) = (&self.plan, &self.plan.edits);
+        rows(f, "Container", &self.container)?;
+        let basis = match self.basis {
+            Basis::Recorded => "what the shim did when it created the container",
+            Basis::Planned => "what the shim would do now",
+            Basis::OtherShim => {
+                "what the shim would do now; another shim runs this pod, so recreate it"
+            }
+        };
+        rows(f, "Shows", [basis])?;
+        match &plan.request {
+            Some(request) => {
+                rows(f, "Request", &request.devices)?;
+                rows(f, "Also", &request.extras)?;
+                rows(f, "From", [request.source])?;
+            }
+            None if self.fails() => {}
+            None => rows(f, "Request", ["none, so the shim adds no device"])?,
+        }
+        rows(f, "Guard", &plan.decision)?;
+        let refused = matches!(plan.decision, Some(Decision::Refused(_)));
+        rows(
+            f,
+            "Fails",
+            self.error
+                .as_deref()
+                .map(|it| if refused { "for that reason" } else { it }),
+        )?;
+        rows(f, "Devices", &plan.devices)?;
+        rows(f, "Specs", &plan.specs)?;
+        let nodes = edits.devices.iter();
+        rows(
+            f,
+            "Nodes",
+            nodes.map(|it| format!("{} ({}:{})", it.path().display(), it.major(), it.minor())),
+        )?;
+        let mounts = edits.mounts.iter().map(|it| {
+            let source = it.source().clone().unwrap_or_default();
+            format!("{} from {}", it.destination().display(), source.display())
+        });
+        rows(f, "Mounts", mounts)?;
+        rows(
+            f,
+            "Environment",
+            edits
+                .process
+                .env()
+                .map(|(name, value)| format!("{name}={value}")),
+        )?;
+        rows(f, "Groups", edits.process.groups())?;
+        let hooks = edits.hooks.iter().map(|it| {
+            let args = it
+                .hook
+                .args()
+                .iter()
+                .flatten()
+                .skip(1)
+                .map(|arg| format!(" {arg}"));
+            format!(
+                "{}: {}{}",
+                it.stage,
+                it.hook.path().display(),
+                args.collect::<String>()
+            )
+        });
+        rows(f, "Hooks", hooks)?;
+        rows(
+            f,
+            "Interfaces",
+            edits
+                .net_devices
+                .iter()
+                .map(|(host, name)| format!("{name} from {host}")),
+        )?;
+        rows(f, "Intel RDT", edits.intel_rdt.iter().map(|it| json!(it)))?;
+        rows(
+            f,
+            "Removes",
+            edits
+                .remove_legacy_hook
+                .then_some("NVIDIA's legacy prestart hook"),
+        )?;
+        rows(f, "Warnings", plan.warnings())
+    }
+}
+
+/// One line for each item, with the label on the first. Items may come from an image, so their
+/// control characters are replaced.
+fn rows(
+    f: &mut fmt::Formatter,
+    label: &str,
+    items: impl IntoIterator<Item: fmt::Display>,
+) -> fmt::Result {
+    for (index, item) in items.into_iter().enumerate() {
+        let label = if index == 0 { label } else { "" };
+        let text = item.to_string().replace(char::is_control, "\u{fffd}");
+        writeln!(f, "{label}\t{text}")?;
+    }
+    Ok(())
+}

@@ -1,0 +1,49 @@
+//! A change to one file, and the way back from it.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::revert::revert;
+use super::tree::{self, Overlay};
+use crate::files;
+
+/// One file's text before and after a change. `None` is no file.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Edit {
+    pub path: PathBuf,
+    pub before: Option<String>,
+    pub after: Option<String>,
+}
+
+impl Edit {
+    /// The edit that gives `path` this text, starting from the disk as `overlay` shows it.
+    pub fn to(path: &Path, after: Option<String>, overlay: &Overlay) -> Result<Self> {
+        let before = tree::read(path, overlay)?;
+        let path = path.to_owned();
+        Ok(Self {
+            path,
+            before,
+            after,
+        })
+    }
+
+    pub fn changes(&self) -> bool {
+        self.before != self.after
+    }
+
+    /// The file's present text without this edit. Only TOML can be picked apart; any other file
+    /// that has changed since belongs to whoever changed it.
+    pub fn reverted(&self) -> Result<Option<String>> {
+        let now = files::read(&self.path)?;
+        match &self.after {
+            after if *after == now => Ok(self.before.clone()),
+            Some(after) if after.parse::<toml::Table>().is_ok() => {
+                revert(self.before.as_deref(), after, now.as_deref())
+                    .with_context(|| format!("cannot take our keys out of {:?}", self.path))
+            }
+            _ => Ok(now),
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! containerd's configuration as text and values. Nothing here writes to the node or runs a program.
+
+pub mod document;
+pub mod edit;
+pub mod effective;
+pub mod register;
+pub mod revert;
+pub mod tree;
+
+/// The handler that becomes the default.
+pub const DEFAULT_HANDLER: &str = "nvidia";
+/// Every handler that the shim serves. The GPU Operator makes a RuntimeClass for each.
+pub const HANDLERS: [&str; 3] = [DEFAULT_HANDLER, "nvidia-cdi", "nvidia-legacy"];
+pub const STOCK_HANDLER: &str = "runc";
+pub const RUNC_TYPE: &str = "io.containerd.runc.v2";
+pub const SHIM_NAME: &str = "containerd-shim-cdi-v2";
+
+/// The handlers' options, for a containerd that cannot pass them. Pods read it while they live.
+pub const OPTIONS_FILE: &str = "/var/lib/cdi-shim/install/options.toml";
+
+/// The name of the plugin table that holds the handlers in a file of this `version`.
+pub fn cri_plugin(version: i64) -> &'static str {
+    match version {
+        ..=1 => "cri",
+        2 => "io.containerd.grpc.v1.cri",
+        _ => "io.containerd.cri.v1.runtime",
+    }
+}

@@ -1,0 +1,87 @@
+//! What an install did to the node, kept so that it can be taken back.
+
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::config::edit::Edit;
+use crate::config::tree::Overlay;
+use crate::files;
+
+/// For root alone: containerd's config may hold registry passwords.
+pub const FOLDER: &str = "/var/lib/cdi-shim/install";
+pub const PATH: &str = "/var/lib/cdi-shim/install/record.json";
+const FORMAT: u32 = 1;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Record {
+    /// containerd's root config file.
+    pub config: Option<PathBuf>,
+    /// Edits that register the shim. Each install works them out anew.
+    pub registration: Vec<Edit>,
+    /// The edit that chose the guard's mode.
+    pub settings: Option<Edit>,
+    /// The shim, if an install created that file.
+    pub shim: Option<PathBuf>,
+    /// Folders that an install created.
+    pub folders: Vec<PathBuf>,
+}
+
+impl Record {
+    pub fn load() -> Result<Self> {
+        Ok(load(Path::new(PATH))?.unwrap_or_default())
+    }
+
+    /// The edit that stores this record, or removes it if there is nothing to remember.
+    pub fn edit(&self) -> Result<Edit> {
+        let empty = self.registration.is_empty() && self.settings.is_none() && self.shim.is_none();
+        let text = (!empty).then(|| encode(self)).transpose()?;
+        Edit::to(Path::new(PATH), text, &Overlay::new())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored<T> {
+    version: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+pub fn encode(content: &impl Serialize) -> Result<String> {
+    let version = FORMAT;
+    Ok(serde_json::to_string_pretty(&Stored { version, content })?)
+}
+
+pub fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let Some(text) = files::read(path)? else {
+        return Ok(None);
+    };
+    let damaged = || format!("{path:?} is damaged: restore it, or remove it to start afresh");
+    let Stored { version, content } = serde_json::from_str(&text).with_context(damaged)?;
+    ensure!(
+        version <= FORMAT,
+        "{path:?} has format {version}, from a newer cdi-shim: use that one"
+    );
+    serde_json::from_value(content).with_context(damaged)
+}
+
+pub fn create_folder() -> Result<()> {
+    let folder = Path::new(FOLDER);
+    (folder.parent().map_or(Ok(()), std::fs::create_dir_all))
+        .and_then(|()| DirBuilder::new().recursive(true).mode(0o700).create(folder))
+        .with_context(|| format!("cannot create {FOLDER:?}"))
+}
+
+/// Removes those of the folders that are empty, and then our own if it is.
+pub fn remove_empty_folders(folders: &[PathBuf]) {
+    let mut folders: Vec<_> = folders.iter().map(PathBuf::as_path).collect();
+    folders.extend(Path::new(FOLDER).ancestors().take(2));
+    folders.sort();
+    for folder in folders.into_iter().rev() {
+        let _ = std::fs::remove_dir(folder);
+    }
+}

@@ -1,0 +1,104 @@
+//! What an install or an uninstall did, or would do.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use similar::TextDiff;
+
+use super::record;
+use crate::config::edit::Edit;
+
+#[derive(Default, Serialize)]
+pub struct Report {
+    pub dry_run: bool,
+    pub containerd: String,
+    pub default_handler: String,
+    pub files: Vec<FileChange>,
+    pub restart: Restart,
+    pub notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct FileChange {
+    path: PathBuf,
+    action: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    diff: Option<String>,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Restart {
+    #[default]
+    NotNeeded,
+    Needed,
+    Done,
+}
+
+impl Restart {
+    pub fn new(needed: bool, done: bool) -> Self {
+        match (needed, done) {
+            (_, true) => Self::Done,
+            (true, false) => Self::Needed,
+            (false, false) => Self::NotNeeded,
+        }
+    }
+}
+
+impl Report {
+    pub fn add_edits(&mut self, edits: &[Edit]) {
+        for edit in edits.iter().filter(|it| it.path != Path::new(record::PATH)) {
+            let (before, after) = (edit.before.as_deref(), edit.after.as_deref());
+            let name = edit.path.to_string_lossy();
+            let label = |text: Option<&str>| text.map_or("/dev/null", |_| &name);
+            let diff = || {
+                TextDiff::from_lines(before.unwrap_or_default(), after.unwrap_or_default())
+                    .unified_diff()
+                    .header(label(before), label(after))
+                    .to_string()
+            };
+            // Only on request: the lines around a change may hold a registry password.
+            let diff = self.dry_run.then(diff);
+            self.add(&edit.path, before.is_some(), after.is_some(), diff);
+        }
+    }
+
+    pub fn add(&mut self, path: &Path, existed: bool, exists: bool, diff: Option<String>) {
+        let action = match (existed, exists) {
+            (false, _) => "create",
+            (true, true) => "update",
+            (true, false) => "remove",
+        };
+        let path = path.to_owned();
+        self.files.push(FileChange { path, action, diff });
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for diff in self.files.iter().filter_map(|file| file.diff.as_ref()) {
+            writeln!(f, "{diff}")?;
+        }
+        for file in &self.files {
+            writeln!(f, "{}  {}", file.action, file.path.display())?;
+        }
+        if self.files.is_empty() {
+            writeln!(f, "No file needs to change.")?;
+        }
+        let (version, name) = (&self.containerd, &self.default_handler);
+        match self.restart {
+            Restart::Needed => write!(f, "containerd {version} needs a restart to serve")?,
+            Restart::NotNeeded => write!(f, "containerd {version} needs no restart and serves")?,
+            Restart::Done => write!(f, "containerd {version} was restarted and serves")?,
+        }
+        writeln!(f, " {name:?} as its default handler.")?;
+        for note in &self.notes {
+            writeln!(f, "Note: {note}.")?;
+        }
+        if self.dry_run {
+            writeln!(f, "This was a dry run: nothing was changed.")?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,14 @@
+//! The node as it is now: its containerd, containers and GPUs. Nothing here changes it.
+
+mod binary;
+mod containerd;
+mod containers;
+mod daemon;
+pub mod gpus;
+mod process;
+pub mod requests;
+
+pub use self::binary::Binary;
+pub use self::containerd::{Containerd, Hints};
+pub use self::containers::{Container, uses_our_shim};
+pub use self::daemon::Daemon;

@@ -1,0 +1,97 @@
+//! Works out an install's edits of containerd's config.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use toml::{Table, Value};
+
+use super::nodeadm;
+use super::placement::{place, with_texts};
+use super::removal::without_edits;
+use crate::config::edit::Edit;
+use crate::config::effective::Effective;
+use crate::config::register::Registration;
+use crate::config::tree::Overlay;
+use crate::config::{DEFAULT_HANDLER, OPTIONS_FILE};
+use crate::node::{Binary, Containerd};
+use crate::{files, program};
+
+/// The registration, checked by the node's containerd before anything is written.
+pub struct ConfigChange {
+    /// From the files as they would be without us; this is what the record keeps.
+    pub registration: Vec<Edit>,
+    /// From the files as they are.
+    pub writes: Vec<Edit>,
+    pub effective: Effective,
+}
+
+impl ConfigChange {
+    /// `earlier` is the registration of the last install.
+    pub fn new(
+        node: &Containerd,
+        binary: &Binary,
+        registration: &Registration,
+        earlier: &[Edit],
+        current: &Effective,
+    ) -> Result<Self> {
+        let bare = without_edits(&node.config, earlier)?;
+        let texts = place(registration, binary, &node.config, &bare)?;
+        let effective = binary.evaluate(&node.tree(&with_texts(&bare, &texts))?)?;
+        let foreign = current.foreign_changes(&effective);
+        ensure!(
+            foreign.is_empty(),
+            "adding the handlers would also change {foreign:?}: give {:?} and the files that it \
+             imports the same `version`",
+            node.config
+        );
+        let handlers = effective.handlers()?;
+        ensure!(
+            handlers.registered_shim() == Some(registration.shim),
+            "containerd would not take the handlers: give {:?} and the files that it imports the \
+             same `version`",
+            node.config
+        );
+        let runc = handlers.by_name[DEFAULT_HANDLER]
+            .binary_name()
+            .unwrap_or("runc");
+        program::find_in(runc, node.search_path()).with_context(|| {
+            format!("containerd would not find {runc:?}: name the node's runtime with --runc")
+        })?;
+
+        let mut edits = Vec::new();
+        for (path, text) in texts {
+            let edit = Edit::to(&path, Some(keeping_equal_text(&path, text)?), &bare)?;
+            if path == node.config {
+                edits.extend(nodeadm::fragment(&edit, &bare)?);
+            }
+            edits.push(edit);
+        }
+        let disk = Overlay::new();
+        let planned = edits.iter().map(|it| (&it.path, &it.after));
+        let abandoned = (bare.iter()).filter(|(path, _)| !edits.iter().any(|it| it.path == **path));
+        let options = handlers.by_name[DEFAULT_HANDLER]
+            .0
+            .get("options")
+            .and_then(Value::as_table);
+        let options = options
+            .filter(|_| registration.as_type)
+            .map(Table::to_string);
+        let options = options.map(|text| Edit::to(Path::new(OPTIONS_FILE), Some(text), &disk));
+        let config =
+            (planned.chain(abandoned)).map(|(path, text)| Edit::to(path, text.clone(), &disk));
+        let writes = options.into_iter().chain(config).collect::<Result<_>>()?;
+        edits.retain(Edit::changes);
+        Ok(Self {
+            registration: edits,
+            writes,
+            effective,
+        })
+    }
+}
+
+/// Mokka and nodeadm lay the same keys out in their own way, which is no reason to write.
+fn keeping_equal_text(path: &Path, text: String) -> Result<String> {
+    let values = |text: &str| text.parse::<Table>().ok();
+    let present = files::read(path)?.filter(|present| values(present) == values(&text));
+    Ok(present.unwrap_or(text))
+}

@@ -1,0 +1,15 @@
+//! A containerd whose config files are the operator's to edit.
+
+mod change;
+mod nodeadm;
+mod placement;
+mod probe;
+mod removal;
+mod restart;
+mod service;
+
+pub use self::change::ConfigChange;
+pub use self::placement::DROP_IN;
+pub use self::removal::without_shim;
+pub use self::restart::RestartPolicy;
+pub use self::service::{Service, Serving};

@@ -1,0 +1,4 @@
+//! The programs that the shim is registered with: what to change in each, and how to make it count.
+
+pub mod containerd;
+pub mod k3s;
