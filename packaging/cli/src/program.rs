@@ -1,11 +1,9 @@
 //! Finds and runs the node's own programs.
 
-use std::env;
 use std::fs::File;
 use std::io::{self, Read, Seek};
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Output, Stdio};
 use std::time::Duration;
 
@@ -18,25 +16,9 @@ use wait_timeout::ChildExt;
 /// The limit for a program that only prints something.
 pub const QUERY_LIMIT: Duration = Duration::from_secs(60);
 
-/// systemd's PATH for services. sudo and pods often have a shorter one.
-pub const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-
-/// Looks for an executable in our own PATH, then in the system's.
-pub fn find(name: &str) -> Option<PathBuf> {
-    let own = env::var("PATH").unwrap_or_default();
-    find_in(name, &format!("{own}:{SYSTEM_PATH}"))
-}
-
-/// An absolute `name` is only checked.
+/// Looks for an executable in another program's PATH. An absolute `name` is only checked.
 pub fn find_in(name: &str, search_path: &str) -> Option<PathBuf> {
-    env::split_paths(search_path)
-        .map(|folder| folder.join(name))
-        .find(|path| path.is_absolute() && is_executable(path))
-}
-
-fn is_executable(path: &Path) -> bool {
-    path.metadata()
-        .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    which::which_in(name, Some(search_path), "/").ok()
 }
 
 /// Runs a command to its end and returns its stdout.

@@ -5,10 +5,10 @@ use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use cdi::spec::host_number;
 use cdi::{DeviceName, OciConfig, Plan, Settings, Specs};
 use serde::Serialize;
 
-use crate::node::gpus::host_number;
 use crate::node::{Container, Containerd};
 use crate::output::progress;
 
@@ -81,7 +81,10 @@ fn hardware(specs: &Specs) -> Vec<Device> {
         let place = *places.entry(key).or_insert_with(|| {
             devices.push(Device {
                 nodes: nodes.iter().map(|it| it.path.clone()).collect(),
-                numbers: nodes.iter().map(host_number).collect(),
+                numbers: nodes
+                    .iter()
+                    .map(|it| host_number(it).map(|it| (it.major, it.minor)))
+                    .collect(),
                 ..Device::default()
             });
             devices.len() - 1
@@ -102,7 +105,7 @@ fn held_by(container: &Container) -> (HashSet<(i64, i64)>, Vec<DeviceName>) {
     let Some(bundle) = &container.bundle else {
         return Default::default();
     };
-    let config = OciConfig::load(&bundle.join("config.json")).ok();
+    let config = OciConfig::load(&bundle.join(cdi::oci::bundle::CONFIG)).ok();
     let nodes = config
         .iter()
         .filter_map(|it| it.json()["linux"]["devices"].as_array());

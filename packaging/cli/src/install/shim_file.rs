@@ -20,7 +20,7 @@ pub fn bundled(named: Option<&Path>) -> Result<Vec<u8>> {
         (places.into_iter().map(|it| it.join(SHIM_NAME))).find(|it| it.is_file())
     };
     let path = (named.map(Path::to_owned).or_else(beside))
-        .or_else(|| program::find(SHIM_NAME))
+        .or_else(|| cdi::find_program(SHIM_NAME))
         .with_context(|| {
             format!("{SHIM_NAME} is neither beside this program nor in PATH: name it with --shim")
         })?;

@@ -10,7 +10,6 @@ use super::process::Process;
 use crate::config::document::lookup;
 use crate::config::effective::{Effective, Handlers};
 use crate::config::tree::{Overlay, Tree};
-use crate::program;
 
 const DEFAULT_CONFIG: &str = "/etc/containerd/config.toml";
 const DEFAULT_ADDRESS: &str = "/run/containerd/containerd.sock";
@@ -53,7 +52,7 @@ impl Containerd {
                 .unwrap_or(DEFAULT_CONFIG.into()),
             executable: (hints.executable.clone())
                 .or(process.executable.clone())
-                .or_else(|| program::find("containerd")),
+                .or_else(|| cdi::find_program("containerd")),
             address,
             process,
         }
@@ -86,7 +85,7 @@ impl Containerd {
 
     /// The PATH in which the daemon's shims look for runc.
     pub fn search_path(&self) -> &str {
-        self.process.path.as_deref().unwrap_or(program::SYSTEM_PATH)
+        self.process.path.as_deref().unwrap_or(cdi::STANDARD_PATH)
     }
 
     /// The folder that holds a bundle for each task, by namespace.

@@ -77,27 +77,11 @@ impl Container {
 
     /// `namespace/pod/container` in Kubernetes, and otherwise containerd's `namespace/id`.
     pub fn name(&self) -> String {
-        let annotations = &self.config.json()["annotations"];
-        let parts = ["sandbox-namespace", "sandbox-name", "container-name"]
-            .map(|key| annotations[format!("io.kubernetes.cri.{key}")].as_str());
-        match parts {
-            [Some(namespace), Some(pod), Some(name)] => format!("{namespace}/{pod}/{name}"),
-            _ => format!("{}/{}", self.namespace, self.id),
-        }
+        (self.config.cri().full_name()).unwrap_or_else(|| format!("{}/{}", self.namespace, self.id))
     }
 }
 
 /// Whether containerd needs our binary to look after this bundle.
 pub fn uses_our_shim(bundle: &Path) -> bool {
-    let pod = std::fs::read_to_string(bundle.join("sandbox")).ok();
-    // A container that joined its pod's shim may have no note of its own.
-    let bundles = [
-        Some(bundle.to_owned()),
-        pod.map(|id| bundle.with_file_name(id)),
-    ];
-    let mut notes = bundles
-        .iter()
-        .flatten()
-        .map(|it| std::fs::read_to_string(it.join("shim-binary-path")));
-    notes.any(|note| note.is_ok_and(|path| path.ends_with(SHIM_NAME)))
+    cdi::oci::bundle::shims_of(bundle).any(|it| it.ends_with(SHIM_NAME))
 }

@@ -1,12 +1,8 @@
 //! Facts about the node's driver and specs.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use cdi::spec::DeviceNode;
 use cdi::{NVIDIA_GPU_KIND, Settings, Specs};
-use nix::sys::stat::{major, minor};
 use serde_json::json;
 
 /// Whether a real driver is loaded. Mokka keeps its nodes elsewhere.
@@ -40,10 +36,4 @@ pub fn missing_names(specs: &Specs) -> Option<String> {
     Some(format!(
         "the {NVIDIA_GPU_KIND} spec names no GPU by {missing}, so such requests fail"
     ))
-}
-
-/// The major and minor number that the node's source has on the host.
-pub fn host_number(node: &DeviceNode) -> Option<(i64, i64)> {
-    let device = fs::metadata(node.source()).ok()?.rdev();
-    Some((major(device).cast_signed(), minor(device).cast_signed()))
 }

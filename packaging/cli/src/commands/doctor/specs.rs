@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use cdi::spec::{ContainerEdits, DeviceNode, Spec};
+use cdi::spec::{ContainerEdits, DeviceNode, DeviceNumber, Spec, host_number};
 use cdi::{DeviceName, NVIDIA_GPU_KIND, Settings, Specs};
 
 use super::finding::{Finding, or_ok};
@@ -91,7 +91,9 @@ pub fn device_numbers(specs: &Specs) -> Vec<Finding> {
     for (path, spec) in valid(specs) {
         let mut seen = BTreeSet::new();
         for node in nodes(spec).filter(|it| seen.insert(it.source())) {
-            let (source, Some((major, minor))) = (node.source(), gpus::host_number(node)) else {
+            let (source, Some(DeviceNumber { major, minor, .. })) =
+                (node.source(), host_number(node))
+            else {
                 continue;
             };
             if let Some(driver) = driver_major(&drivers, source).filter(|it| *it != major) {

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow};
 use crate::config::effective::Handlers;
 use crate::node::Containerd;
 use crate::output::progress;
-use crate::program::{self, SYSTEM_PATH};
+use crate::program;
 
 const POLL: Duration = Duration::from_millis(100);
 
@@ -31,7 +31,7 @@ pub fn restart(
     progress(format_args!("restarting containerd: {line}"));
     let mut shell = Command::new("/bin/sh");
     if std::env::var_os("PATH").is_none() {
-        shell.env("PATH", SYSTEM_PATH);
+        shell.env("PATH", cdi::STANDARD_PATH);
     }
     program::run(shell.args(["-c", line]), limit)
         .with_context(|| format!("the restart command {line:?} failed (see --restart-command)"))?;
