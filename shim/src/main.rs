@@ -1,45 +1,24 @@
 //! A containerd runtime v2 shim that injects CDI devices and delegates to runc.
+//!
+//! Each folder imports only those after it: `action`, `server`, `container`, `engine`, `task`, `sys`.
 
 mod action;
-mod bundle;
-mod caller;
-mod cgroup;
 mod container;
-mod devices;
-mod error;
-mod events;
-mod io;
-mod message;
-mod options;
-mod pod;
-mod process;
-mod program;
-mod reaper;
-mod rootfs;
-mod runc;
+mod engine;
 mod server;
-mod service;
-mod shortcut;
 mod sys;
+mod task;
 
 use std::ffi::OsString;
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 
+use task::rootfs;
+
 const PROGRAM: &str = env!("CARGO_PKG_NAME");
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const RUNTIME_TYPE: &str = "io.containerd.cdi.v2";
-
-/// Where the shims of a node keep what need not outlive a reboot.
-fn run_directory() -> std::io::Result<&'static Path> {
-    let path = Path::new("/run/cdi-shim");
-    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-    Ok(path)
-}
 
 fn main() -> ExitCode {
     let mut args = std::env::args_os().skip(1).peekable();

@@ -5,7 +5,7 @@ use containerd_shim::bootstrap::{BootstrapParams, BootstrapResult};
 use containerd_shim::protos::protobuf::Message;
 use containerd_shim::{Flags, StartOpts};
 
-use crate::message::Any;
+use crate::task::message::Any;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reply {

@@ -10,11 +10,12 @@ use containerd_shim::protos::protobuf::Message;
 use containerd_shim::{DeleteResponse, Flags};
 use tokio::time::{Instant, timeout_at};
 
-use crate::bundle::{Bundle, Leftover};
-use crate::caller::{block_on, with_runtime};
-use crate::reaper::{Child, Exit};
-use crate::runc::Runc;
-use crate::{message, rootfs, server, shortcut};
+use crate::engine::runc::{self, Runc};
+use crate::server;
+use crate::sys::caller::{block_on, with_runtime};
+use crate::sys::reaper::{Child, Exit};
+use crate::task::bundle::{Bundle, Leftover};
+use crate::task::{message, rootfs};
 
 /// containerd kills this process after five seconds. On a node that slow, runc finishes without us.
 const RUNC_PATIENCE: Duration = Duration::from_secs(4);
@@ -27,7 +28,7 @@ pub fn delete(flags: &Flags) -> Result<()> {
             .unwrap_or_default()
             .join(&flags.bundle),
     );
-    if !shortcut::was_deleted_cleanly(&bundle) {
+    if !runc::was_deleted_cleanly(&bundle) {
         let mut tasks = vec![Leftover {
             id: flags.id.clone(),
             bundle: bundle.clone(),

@@ -4,10 +4,10 @@ use anyhow::{Context, Result};
 use containerd_shim::protos::protobuf::Message;
 use containerd_shim::protos::types::introspection::{RuntimeInfo, RuntimeVersion};
 
-use crate::caller::with_runtime;
-use crate::message::{self, Any};
-use crate::options::Options;
-use crate::runc;
+use crate::engine::runc;
+use crate::sys::caller::with_runtime;
+use crate::task::message::{self, Any};
+use crate::task::options::Options;
 
 const FEATURES_TYPE: &str = "types.containerd.io/opencontainers/runtime-spec/1/features/Features";
 

@@ -14,9 +14,11 @@ use nix::unistd::{self, Pid};
 use serde::Deserialize;
 
 use super::bootstrap::{self, Reply};
-use crate::bundle::Bundle;
-use crate::options::Options;
-use crate::{cgroup, server, shortcut, sys};
+use crate::task::bundle::Bundle;
+use crate::task::cgroup;
+use crate::task::daemon;
+use crate::task::options::Options;
+use crate::{server, sys};
 
 pub fn start(flags: &Flags) -> Result<()> {
     ensure!(
@@ -24,7 +26,7 @@ pub fn start(flags: &Flags) -> Result<()> {
         "start needs -id and -namespace"
     );
     let (request, mut reply) = bootstrap::parse(&super::read_input()?, flags);
-    if reply == Reply::Address && shortcut::daemon_takes_task_v3() {
+    if reply == Reply::Address && daemon::daemon_takes_task_v3() {
         reply = Reply::Json;
     }
     let bundle = Bundle::new(std::env::current_dir()?);

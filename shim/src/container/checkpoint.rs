@@ -8,11 +8,11 @@ use anyhow::{Context, Result, bail};
 use containerd_shim::protos::shim::oci::CheckpointOptions;
 
 use super::Container;
-use crate::caller::Caller;
-use crate::devices::report_hook_warnings;
-use crate::message::{self, Any};
-use crate::process::Phase;
-use crate::runc::Restore;
+use super::devices::report_hook_warnings;
+use crate::engine::runc::Restore;
+use crate::sys::caller::Caller;
+use crate::task::message::{self, Any};
+use crate::task::process::Phase;
 
 impl Container {
     pub fn checkpoint(&self, image: &str, options: &Any, caller: &Caller) -> Result<()> {

@@ -10,38 +10,37 @@ use containerd_shim::io::Stdio;
 use containerd_shim::protos::events::task::{TaskCreate, TaskIO};
 use parking_lot::{Mutex, RwLock};
 
-use super::{Container, Traits};
-use crate::bundle::Bundle;
-use crate::caller::Caller;
-use crate::devices::{Injection, report_hook_warnings};
-use crate::error::or_warn;
-use crate::io::{Io, Owner};
-use crate::options::Options;
-use crate::pod::Shim;
-use crate::process::Process;
-use crate::runc::{self, Restore, Runc};
-use crate::shortcut::{self, Shortcuts};
-use crate::{message, rootfs};
+use super::devices::{Injection, report_hook_warnings};
+use super::{Container, PodContext, Traits};
+use crate::engine::runc::Shortcuts;
+use crate::engine::runc::{self, Restore, Runc};
+use crate::sys::caller::Caller;
+use crate::task::bundle::Bundle;
+use crate::task::error::or_warn;
+use crate::task::io::{Io, Owner};
+use crate::task::options::Options;
+use crate::task::process::Process;
+use crate::task::{message, rootfs};
 
 impl Container {
     pub fn create(
-        shim: &Arc<Shim>,
+        context: &Arc<PodContext>,
         request: &CreateTaskRequest,
         caller: &Caller,
     ) -> Result<Arc<Self>> {
         let settings = Settings::load_or_default();
         if settings.shortcuts {
-            shortcut::warm_cgroup_lock();
+            crate::task::cgroup::warm_cgroup_lock();
         }
         let bundle = Bundle::new(&request.bundle);
         let injection = Injection {
             id: &request.id,
             bundle: &bundle,
             settings: &settings,
-            program: &shim.program,
+            program: &context.program,
             restoring: !request.checkpoint.is_empty(),
         };
-        let container = Self::prepare(shim, request, &injection)?;
+        let container = Self::prepare(context, request, &injection)?;
         let made = container.make(request, caller);
         report_hook_warnings(&request.id, &bundle, made).inspect_err(|_| container.undo())?;
         Ok(Arc::new(container))
@@ -49,7 +48,7 @@ impl Container {
 
     /// Touches nothing outside the bundle, so a failure here needs no undoing.
     fn prepare(
-        shim: &Arc<Shim>,
+        context: &Arc<PodContext>,
         request: &CreateTaskRequest,
         injection: &Injection,
     ) -> Result<Self> {
@@ -69,9 +68,9 @@ impl Container {
             .systemd_cgroup
             .get_or_insert(traits.names_systemd_scope);
         bundle.write_options(&options)?;
-        bundle.record_shim(&shim.program)?;
+        bundle.record_shim(&context.program)?;
 
-        let runc = Runc::new(&options, &shim.namespace, id, bundle);
+        let runc = Runc::new(&options, &context.namespace, id, bundle);
         let names = Stdio::new(
             &request.stdin,
             &request.stdout,
@@ -81,8 +80,8 @@ impl Container {
         Ok(Self {
             id: id.into(),
             bundle: bundle.clone(),
-            init: Arc::new(Process::new("", Io::new(names, id, &shim.namespace))),
-            shim: shim.clone(),
+            init: Arc::new(Process::new("", Io::new(names, id, &context.namespace))),
+            context: context.clone(),
             shortcuts: Shortcuts::new(settings.shortcuts, &runc, traits),
             runc,
             traits,
@@ -137,7 +136,7 @@ impl Container {
             stderr,
             terminal,
         } = self.init.io.names.clone();
-        self.shim.events.publish(TaskCreate {
+        self.context.events.publish(TaskCreate {
             container_id: self.id.clone(),
             bundle: request.bundle.clone(),
             rootfs: request.rootfs.clone(),

@@ -10,10 +10,10 @@ use containerd_shim::protos::events::task::{TaskExecAdded, TaskExecStarted};
 use serde_json::{Map, Value};
 
 use super::Container;
-use crate::caller::Caller;
-use crate::error;
-use crate::io::{self, Io};
-use crate::process::{Phase, Process};
+use crate::sys::caller::Caller;
+use crate::task::error;
+use crate::task::io::{self, Io};
+use crate::task::process::{Phase, Process};
 
 #[derive(Clone)]
 pub struct Exec {
@@ -61,14 +61,14 @@ impl Container {
         let io = Io::new(
             Stdio::new(stdin, stdout, stderr, *terminal),
             exec_id,
-            &self.shim.namespace,
+            &self.context.namespace,
         );
         entry.insert(Exec {
             process: Arc::new(Process::new(exec_id, io)),
             spec,
         });
         let (container_id, exec_id) = (self.id.clone(), exec_id.clone());
-        self.shim.events.publish(TaskExecAdded {
+        self.context.events.publish(TaskExecAdded {
             container_id,
             exec_id,
             ..Default::default()
@@ -104,7 +104,7 @@ impl Container {
             .pid();
         process.set_phase(Phase::Running);
         let (container_id, exec_id) = (self.id.clone(), exec_id.into());
-        self.shim.events.publish(TaskExecStarted {
+        self.context.events.publish(TaskExecStarted {
             container_id,
             exec_id,
             pid,

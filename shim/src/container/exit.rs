@@ -5,11 +5,11 @@ use std::sync::Arc;
 use containerd_shim::protos::events::task::{TaskExit, TaskOOM};
 
 use super::Container;
-use crate::caller::{Caller, block_on};
-use crate::cgroup::{Cgroup, OomWatch};
-use crate::error::or_warn;
-use crate::process::{Phase, Process};
-use crate::reaper::Exit;
+use crate::sys::caller::{Caller, block_on};
+use crate::sys::reaper::Exit;
+use crate::task::cgroup::{Cgroup, OomWatch};
+use crate::task::error::or_warn;
+use crate::task::process::{Phase, Process};
 
 impl Container {
     /// Blocks. Does nothing while there is no init.
@@ -18,7 +18,7 @@ impl Container {
             return;
         };
         if let Some(cgroup) = or_warn(Cgroup::of(child.pid())) {
-            let (events, container_id) = (self.shim.events.clone(), self.id.clone());
+            let (events, container_id) = (self.context.events.clone(), self.id.clone());
             let event = TaskOOM {
                 container_id,
                 ..Default::default()
@@ -69,7 +69,7 @@ impl Container {
         }
         if out_of_memory {
             // CRI takes the reason from the event, and the exit from `Wait`.
-            block_on(self.shim.events.flush());
+            block_on(self.context.events.flush());
         }
         self.init.io.let_reader_catch_up();
         self.report_exit(&self.init, exit);
@@ -78,12 +78,12 @@ impl Container {
     fn report_exit(&self, process: &Process, exit: Exit) {
         process.io.process_exited();
         // Queued before any waiter can answer with a `Delete`, whose event must follow.
-        self.shim.events.publish(TaskExit {
+        self.context.events.publish(TaskExit {
             container_id: self.id.clone(),
             id: self.id_of(process).into(),
             pid: process.pid(),
             exit_status: exit.status,
-            exited_at: crate::message::some(exit.at),
+            exited_at: crate::task::message::some(exit.at),
             ..Default::default()
         });
         process.set_phase(Phase::Stopped(exit));

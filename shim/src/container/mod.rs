@@ -4,11 +4,12 @@
 
 mod checkpoint;
 mod create;
+mod devices;
 mod exec;
 mod exit;
-mod traits;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -19,24 +20,31 @@ use containerd_shim::protos::events::task::{TaskDelete, TaskPaused, TaskResumed,
 use containerd_shim::protos::shim::oci::ProcessDetails;
 use parking_lot::{Mutex, RwLock};
 
-use crate::bundle::Bundle;
-use crate::caller::{Caller, block_on};
-use crate::cgroup::{Cgroup, OomWatch};
-use crate::io::{self, Owner};
-use crate::message::{self, Any};
-use crate::pod::Shim;
-use crate::process::{Phase, Process};
-use crate::runc::{Restore, Runc};
-use crate::shortcut::Shortcuts;
-use crate::{error, rootfs};
+use crate::engine::runc::Shortcuts;
+use crate::engine::runc::{Restore, Runc};
+use crate::sys::caller::{Caller, block_on};
+use crate::task::bundle::Bundle;
+use crate::task::cgroup::{Cgroup, OomWatch};
+use crate::task::events::Events;
+use crate::task::io::{self, Owner};
+use crate::task::message::{self, Any};
+use crate::task::process::{Phase, Process};
+use crate::task::traits::Traits;
+use crate::task::{error, rootfs};
 use exec::Exec;
-pub use traits::Traits;
+
+/// What all containers of the pod share.
+pub struct PodContext {
+    pub namespace: String,
+    pub program: PathBuf,
+    pub events: Events,
+}
 
 pub struct Container {
     pub id: String,
     pub bundle: Bundle,
     pub init: Arc<Process>,
-    shim: Arc<Shim>,
+    context: Arc<PodContext>,
     runc: Runc,
     traits: Traits,
     shortcuts: Shortcuts,
@@ -94,7 +102,7 @@ impl Container {
         }
         self.init.set_phase(Phase::Running);
         let (container_id, pid) = (self.id.clone(), self.init.pid());
-        self.shim.events.publish(TaskStart {
+        self.context.events.publish(TaskStart {
             container_id,
             pid,
             ..Default::default()
@@ -126,7 +134,7 @@ impl Container {
             .pause(caller)
             .inspect_err(|_| self.init.set_phase(Phase::Running))?;
         self.init.set_phase(Phase::Paused);
-        self.shim.events.publish(TaskPaused {
+        self.context.events.publish(TaskPaused {
             container_id: self.id.clone(),
             ..Default::default()
         });
@@ -142,7 +150,7 @@ impl Container {
             phase => bail!("cannot resume a {} container", phase.name()),
         }
         self.init.set_phase(Phase::Running);
-        self.shim.events.publish(TaskResumed {
+        self.context.events.publish(TaskResumed {
             container_id: self.id.clone(),
             ..Default::default()
         });
@@ -233,7 +241,7 @@ impl Container {
             exited_at,
             ..Default::default()
         };
-        self.shim.events.publish(event);
+        self.context.events.publish(event);
         Ok(())
     }
 

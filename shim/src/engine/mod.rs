@@ -1,0 +1,3 @@
+//! What makes, starts, kills and deletes a container.
+
+pub mod runc;
