@@ -11,7 +11,6 @@ use containerd_shim::logger::FifoLogger;
 use containerd_shim::{Flags, StartOpts};
 use log::LevelFilter;
 use nix::unistd::{self, Pid};
-use serde::Deserialize;
 
 use super::bootstrap::{self, Reply};
 use crate::task::bundle::Bundle;
@@ -30,7 +29,8 @@ pub fn start(flags: &Flags) -> Result<()> {
         reply = Reply::Json;
     }
     let bundle = Bundle::new(std::env::current_dir()?);
-    let address = request.socket_address(pod_of(&bundle)?.as_ref().unwrap_or(&request.id));
+    let group = cdi::oci::cri::shim_group(&bundle.config())?;
+    let address = request.socket_address(group.as_ref().unwrap_or(&request.id));
     bundle.write_address(&address)?;
 
     let socket = server::socket_path(&address);
@@ -46,27 +46,6 @@ pub fn start(flags: &Flags) -> Result<()> {
         }
     }
     super::reply(&reply.encode(&address)?)
-}
-
-/// The key that containers of one pod share.
-fn pod_of(bundle: &Bundle) -> Result<Option<String>> {
-    #[derive(Deserialize)]
-    struct Config {
-        annotations: Option<Annotations>,
-    }
-    #[derive(Deserialize)]
-    struct Annotations {
-        #[serde(rename = "io.containerd.runc.v2.group")]
-        group: Option<String>,
-        #[serde(rename = "io.kubernetes.cri.sandbox-id")]
-        sandbox: Option<String>,
-    }
-    let path = bundle.config();
-    let read = || -> Result<Config> { Ok(serde_json::from_slice(&fs::read(&path)?)?) };
-    let config = read().with_context(|| format!("read {path:?}"))?;
-    Ok(config
-        .annotations
-        .and_then(|annotations| annotations.group.or(annotations.sandbox)))
 }
 
 /// `None` if the pod's server is listening already.

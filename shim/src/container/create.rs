@@ -11,7 +11,7 @@ use containerd_shim::protos::events::task::{TaskCreate, TaskIO};
 use parking_lot::{Mutex, RwLock};
 
 use super::devices::{Injection, report_hook_warnings};
-use super::{Container, PodContext, Traits};
+use super::{ConfigFacts, Container, PodContext};
 use crate::engine::runc::Shortcuts;
 use crate::engine::runc::{self, Restore, Runc};
 use crate::sys::caller::Caller;
@@ -59,14 +59,14 @@ impl Container {
             ..
         } = *injection;
         let mut config = OciConfig::load(&bundle.config())?;
-        let exec_edits = injection.apply(&mut config)?;
-        let traits = Traits::of(config.json());
-
         let mut options = Options::decode(request.options.as_ref())?;
         options.binary_name = runc::locate(&options.binary_name, settings)?;
+        let runtime = runc::identify(&options.binary_name);
+        let exec_edits = injection.apply(&mut config)?;
+        let facts = ConfigFacts::of(&config);
         options
             .systemd_cgroup
-            .get_or_insert(traits.names_systemd_scope);
+            .get_or_insert(facts.names_systemd_scope);
         bundle.write_options(&options)?;
         bundle.record_shim(&context.program)?;
 
@@ -82,9 +82,9 @@ impl Container {
             bundle: bundle.clone(),
             init: Arc::new(Process::new("", Io::new(names, id, &context.namespace))),
             context: context.clone(),
-            shortcuts: Shortcuts::new(settings.shortcuts, &runc, traits),
+            shortcuts: Shortcuts::new(settings.shortcuts, &runc, runtime, facts),
             runc,
-            traits,
+            facts,
             io_owner: Owner {
                 uid: options.io_uid,
                 gid: options.io_gid,

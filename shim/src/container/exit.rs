@@ -60,7 +60,7 @@ impl Container {
             let _turn = exec.take_turn();
             exec.child().is_some()
         });
-        if !self.traits.own_pid_namespace {
+        if !self.facts.own_pid_namespace {
             or_warn(self.runc.kill_all(&Caller::for_cleanup()));
         }
         for exec in execs {

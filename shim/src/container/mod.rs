@@ -29,8 +29,8 @@ use crate::task::events::Events;
 use crate::task::io::{self, Owner};
 use crate::task::message::{self, Any};
 use crate::task::process::{Phase, Process};
-use crate::task::traits::Traits;
 use crate::task::{error, rootfs};
+use cdi::oci::ConfigFacts;
 use exec::Exec;
 
 /// What all containers of the pod share.
@@ -46,7 +46,7 @@ pub struct Container {
     pub init: Arc<Process>,
     context: Arc<PodContext>,
     runc: Runc,
-    traits: Traits,
+    facts: ConfigFacts,
     shortcuts: Shortcuts,
     io_owner: Owner,
     /// containerd builds an exec from its own copy of the spec, which lacks our edits.

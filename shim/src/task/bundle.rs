@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use cdi::oci::bundle::{CONFIG, ROOTFS, SHIM_PATH, sandbox_of};
 
 use crate::task::options::Options;
 
@@ -13,7 +14,6 @@ const RUNTIME: &str = containerd_shim::util::RUNTIME_FILE_NAME;
 const ADDRESS: &str = "address";
 /// Before the id, in the name of a link to a joined container's options.
 const JOINED: &str = "joined-";
-const SHIM_PATH: &str = "shim-binary-path";
 
 #[derive(Clone)]
 pub struct Bundle(PathBuf);
@@ -35,11 +35,11 @@ impl Bundle {
     }
 
     pub fn config(&self) -> PathBuf {
-        self.0.join(containerd_shim::util::CONFIG_FILE_NAME)
+        self.0.join(CONFIG)
     }
 
     pub fn rootfs(&self) -> PathBuf {
-        self.0.join("rootfs")
+        self.0.join(ROOTFS)
     }
 
     pub fn runc_log(&self) -> PathBuf {
@@ -112,9 +112,8 @@ impl Bundle {
     }
 
     fn joining_record(&self) -> Option<PathBuf> {
-        let sandbox = fs::read_to_string(self.0.join("sandbox")).ok()?;
         let name = format!("{JOINED}{}", self.0.file_name()?.to_str()?);
-        Some(self.0.with_file_name(sandbox).join(name))
+        Some(sandbox_of(&self.0)?.join(name))
     }
 
     /// The containers that have joined this sandbox.

@@ -10,4 +10,3 @@ pub mod message;
 pub mod options;
 pub mod process;
 pub mod rootfs;
-pub mod traits;

@@ -26,6 +26,7 @@ use crate::task::options::Options;
 pub use binary::{command, features, locate};
 use failure::{LogMark, says_any};
 pub use shortcuts::{Shortcuts, was_deleted_cleanly};
+pub use version::identify;
 
 const DEFAULT_ROOT: &str = "/run/containerd/runc";
 const UNKNOWN_CONTAINER: &[&str] = &["does not exist"];

@@ -6,13 +6,13 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::Runc;
-use super::version::Runtime;
 use super::{exec_fifo, removal};
 use crate::sys::caller::{Caller, block_on};
 use crate::task::bundle::Bundle;
 use crate::task::cgroup::warm_cgroup_lock;
 use crate::task::process::{Phase, Process};
-use crate::task::traits::Traits;
+use cdi::oci::ConfigFacts;
+use cdi::oci::Runtime;
 
 const CLEAN_DELETE_MARKER: &str = "deleted";
 
@@ -27,24 +27,23 @@ pub struct Shortcuts {
 
 impl Shortcuts {
     /// Blocks.
-    pub fn new(enabled: bool, runc: &Runc, traits: Traits) -> Self {
+    pub fn new(enabled: bool, runc: &Runc, runtime: Runtime, facts: ConfigFacts) -> Self {
         if !enabled {
             return Self::default();
         }
-        let runtime = Runtime::identify(runc.program());
         let runc_state = (runtime == Runtime::KnownRunc).then(|| runc.state_directory());
-        let only_cgroups_remain = traits.own_pid_namespace
-            && !traits.has_poststop_hook
-            && !traits.has_rdt_group
+        let only_cgroups_remain = facts.own_pid_namespace
+            && !facts.has_poststop_hook
+            && !facts.has_rdt_group
             && !runc.uses_systemd();
         Self {
             enabled,
             exec_fifo: runc_state
                 .as_ref()
-                .filter(|_| !traits.has_start_hook)
+                .filter(|_| !facts.has_start_hook)
                 .map(|state| state.join("exec.fifo")),
             // Under a runtime such as gVisor, the pid that we hold is not the container's init.
-            direct_kill: runtime != Runtime::Other && traits.own_pid_namespace,
+            direct_kill: runtime != Runtime::Other && facts.own_pid_namespace,
             removable_state: runc_state.filter(|_| only_cgroups_remain),
         }
     }
