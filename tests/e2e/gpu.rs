@@ -24,7 +24,7 @@ fn each_form_of_request_gets_just_its_gpus() -> Result {
             ("nvidia.com/gpu=2".into(), vec![2]),
             ("all".into(), (0..driver.gpus()).collect()),
         ] {
-            let output = pod.container(&image, &LIST).env(&request(&devices)).run()?;
+            let output = pod.container(&image, &LIST).gpus(&devices).run()?;
             assert_eq!(
                 output.success(),
                 driver.listing(&gpus),
@@ -41,12 +41,19 @@ fn each_form_of_request_gets_just_its_gpus() -> Result {
 fn the_device_cgroup_allows_only_the_requested_gpu() -> Result {
     let node = Node::builder().driver(Driver::Mokka).start();
     // With no driver behind a node, an open that the cgroup allows gives ENXIO.
-    let script = "mknod /dev/other c 195 1 2>/dev/null && probe open /dev/other || echo EPERM; probe open /dev/nvidia2";
-    let output = node.script(script).env(&request("2")).run()?.success();
-    assert!(
-        ["EPERM\nENXIO\n", "EPERM\nok\n"].contains(&&*output),
-        "{output}"
-    );
+    let script = "mknod /dev/other c 195 1 && probe open /dev/other /dev/nvidia2";
+    let pod = node.pod().run()?;
+    for output in [
+        node.script(script).env(&request("2")).run()?,
+        pod.script(script).gpus("2").run()?,
+    ] {
+        let opens = output.success();
+        assert!(
+            ["EPERM\nENXIO\n", "EPERM\nok\n"].contains(&&*opens),
+            "{opens}"
+        );
+    }
+    pod.remove()?;
     node.assert_clean();
     Ok(())
 }
@@ -70,7 +77,7 @@ fn the_shim_runs_from_any_folder() {
 fn a_changed_spec_counts_from_the_next_create() -> Result {
     let node = Node::builder().driver(Driver::Mokka).start();
     let pod = node.pod().run()?;
-    let generation = || pod.script("echo $GENERATION").env(&request("0")).run();
+    let generation = || pod.script("echo $GENERATION").gpus("0").run();
     assert_eq!(generation()?.success(), "\n");
     for value in ["1", "2"] {
         let mut spec = Driver::Mokka.spec();
@@ -95,7 +102,7 @@ fn an_unknown_device_fails_the_create_and_leaves_nothing() -> Result {
     let pod = node.pod().run()?;
     let by_cri = pod
         .container(&Image::debian(), &LIST)
-        .env(&unknown)
+        .gpus("GPU-dead")
         .run()
         .unwrap_err();
     for message in [&by_ctr, by_cri.message()] {
@@ -103,10 +110,7 @@ fn an_unknown_device_fails_the_create_and_leaves_nothing() -> Result {
             assert!(message.contains(part), "no {part:?} in {message:?}");
         }
     }
-    let good = pod
-        .container(&Image::debian(), &LIST)
-        .env(&request("0"))
-        .run()?;
+    let good = pod.container(&Image::debian(), &LIST).gpus("0").run()?;
     assert_eq!(good.success(), Driver::Mokka.listing(&[0]));
     pod.remove()?;
     node.assert_clean();

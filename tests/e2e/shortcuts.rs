@@ -134,7 +134,6 @@ fn crun_starts_its_own_containers_even_in_runcs_place() -> Result {
     );
     // What the shim remembers of the old file must not count for the new one.
     node.install(settings::crun(), "/usr/local/bin/runc");
-    node.hide_unified_cgroup();
     assert_eq!(
         verbs_of_a_life(&node, node.script(SCRIPT))?,
         "create start delete"

@@ -89,7 +89,7 @@ fn a_container_gets_its_one_gpu() -> Result {
     let pod = node.pod().run()?;
     assert_eq!(
         pod.container(&image, &command)
-            .env(&request)
+            .gpus(&Driver::Mokka.uuid(2))
             .run()?
             .success(),
         expected

@@ -9,6 +9,8 @@ here=$(dirname "$(readlink -f "$0")")
 cache=${CDI_SHIM_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/cdi-shim}
 packages=(
     busybox-static
+    containernetworking-plugins
+    dbus
     gcc
     iproute2
     libc6-dev
@@ -19,6 +21,7 @@ packages=(
     rpm
     shellcheck
     strace
+    systemd
 )
 
 as_root() {
@@ -64,4 +67,5 @@ flock 9
 install_missing "${packages[@]}"
 refresh unpack.sh
 refresh fixtures.sh "$cache/unpack.stamp" "$here"/../fixtures/*.c
+refresh pause.sh "$here/../fixtures/sandbox/pause.c"
 refresh hook-fixtures.sh "$here"/../fixtures/hooks/*.c

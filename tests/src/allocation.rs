@@ -1,6 +1,8 @@
 //! The kubelet's record of what the device plugin gave to whom.
 
 use std::collections::BTreeMap;
+use std::fs;
+use std::sync::{Mutex, PoisonError};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use prost::Message;
@@ -104,6 +106,27 @@ impl Host {
     /// Writes a STAND-IN for the kubelet's checkpoint, which arms the guard. Its checksum is not real.
     pub fn allocate(&self, allocations: &[Allocation]) {
         self.allocate_with(&[RESOURCE], allocations);
+    }
+
+    /// Adds one to those that the checkpoint has.
+    pub fn add_allocation(&self, allocation: &Allocation) {
+        static WRITER: Mutex<()> = Mutex::new(());
+        let _alone = WRITER.lock().unwrap_or_else(PoisonError::into_inner);
+        let file = self.reach(Allocation::CHECKPOINT);
+        if !file.exists() {
+            self.allocate(&[]);
+        }
+        let mut checkpoint: Value = serde_json::from_str(&self.read(Allocation::CHECKPOINT))
+            .expect("the checkpoint is JSON");
+        crate::spec::push(
+            &mut checkpoint["Data"]["PodDeviceEntries"],
+            allocation.to_json(),
+        );
+        // By rename, as the kubelet does: a shim may be reading it.
+        let staged = file.with_extension("new");
+        fs::write(&staged, checkpoint.to_string())
+            .and_then(|()| fs::rename(staged, file))
+            .expect("write the checkpoint");
     }
 
     /// As [`Host::allocate`], with these resources registered.

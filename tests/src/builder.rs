@@ -1,21 +1,33 @@
 //! Choosing what a node holds, and putting it there.
 
+use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use crate::node::START_CONTAINERD;
 use crate::{Driver, Handler, Host, Node, SHIM_PATH, Shim, config, settings};
 
-/// A STAND-IN for CNI plugins: it reports an address and sets nothing up.
-const CNI_PLUGIN: &str = r#"#!/bin/sh
-cat >/dev/null
-[ "$CNI_COMMAND" != ADD ] || echo '{"cniVersion": "0.3.1", "interfaces": [{"name": "eth0"}],
-  "ips": [{"version": "4", "interface": 0, "address": "192.0.2.2/24"}]}'
-"#;
-const CNI_NETWORK: &str = r#"{"cniVersion": "0.3.1", "name": "stand-in", "type": "stand-in"}"#;
+/// Where Debian and Ubuntu put the CNI plugins.
+const CNI_PLUGINS: &str = "/usr/lib/cni";
+/// A veth pair for each pod. The node's own network leads nowhere.
+const CNI_NETWORK: &str = r#"{"cniVersion": "0.4.0", "name": "pods", "type": "ptp",
+  "ipam": {"type": "host-local", "subnet": "10.88.0.0/16", "routes": [{"dst": "0.0.0.0/0"}]}}"#;
+
+/// As containerd's own unit, but only a test restarts it.
+const CONTAINERD_UNIT: &str = "[Unit]
+DefaultDependencies=no
+StartLimitIntervalSec=0
+
+[Service]
+Type=notify
+Delegate=yes
+KillMode=process
+TasksMax=infinity
+TimeoutSec=infinity
+";
 
 /// Builds a [`Node`]. By default it has our shim as the default handler `nvidia`, the stock shim as
-/// `runc`, no driver, and the containerd and runc that the settings name.
+/// `runc`, no driver, and the containerd, runc and cgroup driver that the settings name.
 #[derive(Clone, Default)]
 pub struct NodeBuilder {
     shim: Shim,
@@ -27,6 +39,8 @@ pub struct NodeBuilder {
     cri_settings: toml::Table,
     extra_config: String,
     launcher: String,
+    systemd_cgroups: Option<bool>,
+    disk: Option<PathBuf>,
 }
 
 impl NodeBuilder {
@@ -46,6 +60,18 @@ impl NodeBuilder {
     /// The runc or crun binary that the node knows as `runc`.
     pub fn runc(mut self, binary: impl Into<PathBuf>) -> Self {
         self.runc = Some(binary.into());
+        self
+    }
+
+    /// Chooses the cgroup driver: systemd's, or else cgroupfs. systemd runs on the node either way.
+    pub fn systemd_cgroups(mut self, systemd: bool) -> Self {
+        self.systemd_cgroups = Some(systemd);
+        self
+    }
+
+    /// Keeps containerd's root in a new folder under this one of the machine, and not in memory.
+    pub fn root_on_disk(mut self, folder: impl AsRef<Path>) -> Self {
+        self.disk = Some(std::path::absolute(folder).expect("the folder has a name"));
         self
     }
 
@@ -93,7 +119,8 @@ impl NodeBuilder {
 
     /// A node whose containerd is not started yet, so that its files can be changed first.
     pub fn prepare(self) -> Node {
-        let host = Host::start();
+        let systemd = self.systemd_cgroups.unwrap_or_else(settings::systemd);
+        let host = Host::start(systemd, self.disk.as_deref());
         self.install_programs(&host);
         if self.toolkit {
             install_toolkit(&host);
@@ -128,9 +155,6 @@ impl NodeBuilder {
         }
         let runc = self.runc.clone().unwrap_or_else(settings::runc);
         host.install(&runc, "/usr/local/bin/runc");
-        if runc.ends_with("crun") {
-            host.hide_unified_cgroup();
-        }
     }
 
     fn configure(&self, host: &Host, version: Version) {
@@ -141,10 +165,11 @@ impl NodeBuilder {
         let default = handlers[handlers.len() - 1].name.clone();
         handlers.extend(self.handlers.iter().cloned());
         let ignores_runtime_path = version < (1, 6, 21) || version == (1, 7, 0);
-        if ignores_runtime_path {
-            handlers
-                .iter_mut()
-                .for_each(|handler| handler.name_by_path(host));
+        for handler in &mut handlers {
+            handler.default_to_driver_of(host);
+            if ignores_runtime_path {
+                handler.name_by_path(host);
+            }
         }
         host.write(
             "/etc/containerd/config.toml",
@@ -156,9 +181,15 @@ impl NodeBuilder {
                 &self.extra_config,
             ),
         );
-        host.write("/etc/cni/net.d/10-stand-in.conf", CNI_NETWORK);
-        host.write_program("/opt/cni/bin/stand-in", CNI_PLUGIN);
-        host.write_program("/opt/cni/bin/loopback", CNI_PLUGIN.replace("eth0", "lo"));
+        host.write("/etc/cni/net.d/10-pods.conf", CNI_NETWORK);
+        host.inside(|| {
+            fs::create_dir("/opt/cni").and_then(|()| symlink(CNI_PLUGINS, "/opt/cni/bin"))
+        })
+        .expect("link the CNI plugins");
+        host.write(
+            "/etc/systemd/system/containerd.service",
+            format!("{CONTAINERD_UNIT}ExecStart=/bin/sh {START_CONTAINERD}\n"),
+        );
         let launcher = &self.launcher;
         host.write(
             START_CONTAINERD,

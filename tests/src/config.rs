@@ -2,7 +2,7 @@
 
 use toml::{Table, Value};
 
-use crate::{Host, Image, SHIM_PATH, settings};
+use crate::{Host, Image, SHIM_PATH};
 
 /// Which shim runs a container.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,8 +44,7 @@ impl Handler {
             name: name.into(),
             table: Table::new(),
         }
-        .setting("runtime_type", Shim::Stock.runtime_type())
-        .option("SystemdCgroup", settings::systemd());
+        .setting("runtime_type", Shim::Stock.runtime_type());
         match shim {
             Shim::Ours => handler.setting("runtime_path", SHIM_PATH),
             Shim::Stock => handler,
@@ -62,6 +61,13 @@ impl Handler {
     pub fn option(mut self, key: &str, value: impl Into<Value>) -> Self {
         table_at(&mut self.table, &["options"]).insert(key.into(), value.into());
         self
+    }
+
+    /// Gives it the node's cgroup driver, unless it has its own.
+    pub(crate) fn default_to_driver_of(&mut self, host: &Host) {
+        let options = table_at(&mut self.table, &["options"]);
+        let systemd = host.has_systemd_cgroups();
+        options.entry("SystemdCgroup").or_insert(systemd.into());
     }
 
     /// For a containerd that ignores `runtime_path`: the path becomes the type. Such a type is sent

@@ -1,5 +1,7 @@
 //! The private machine under a node: namespaces, files and commands.
 
+mod cgroups;
+
 use std::fs::{self, File, Permissions};
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
@@ -10,13 +12,13 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use nix::sched::{CloneFlags, setns, unshare};
 
-use crate::{NAMESPACE, Output, deadline, settings};
+use crate::{NAMESPACE, Output, deadline, eventually};
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// Mount, network and PID namespaces in which writes to `/dev`, `/etc`, `/opt`, `/run`, `/usr`,
-/// `/var/lib` and `/var/log` stay in memory. Other folders, such as `/tmp`, are the machine's.
-/// Dropping it ends all its processes.
+/// Namespaces of every kind but the user's, with systemd as their first process and a system bus.
+/// Writes to `/dev`, `/etc`, `/opt`, `/run`, `/usr`, `/var/lib` and `/var/log` stay in memory. Other
+/// folders, such as `/tmp`, are the machine's. Dropping it ends all its processes.
 ///
 /// Paths and pids that its methods take and give are those seen inside.
 pub struct Host {
@@ -24,6 +26,7 @@ pub struct Host {
     holder: Child,
     /// The first process inside, as the machine numbers it.
     pid: u32,
+    systemd_cgroups: bool,
 }
 
 /// A process of a [`Host`].
@@ -36,7 +39,8 @@ pub struct HostProcess {
 }
 
 impl Host {
-    pub fn start() -> Self {
+    /// With `disk`, containerd's root is a new folder in that one.
+    pub(crate) fn start(systemd_cgroups: bool, disk: Option<&Path>) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         assert!(
             nix::unistd::geteuid().is_root(),
@@ -46,8 +50,9 @@ impl Host {
         let count = COUNT.fetch_add(1, Ordering::Relaxed);
         let name = format!("cdishim_{}_{count}_test", std::process::id());
         let mut holder = Command::new("bash")
-            .args(["-c", include_str!("host.sh"), "host.sh", &name])
-            .arg(settings::systemd().to_string())
+            .args(["-c", include_str!("host/hold.sh"), "hold.sh", &name])
+            .arg(include_str!("host/boot.sh"))
+            .args(disk)
             .env_clear()
             .env("PATH", PATH)
             .current_dir("/")
@@ -66,40 +71,31 @@ impl Host {
             .trim()
             .parse()
             .expect("the namespaces could not be set up");
-        Self { name, holder, pid }
+        let host = Self {
+            name,
+            holder,
+            pid,
+            systemd_cgroups,
+        };
+        eventually("systemd has opened the system bus", || {
+            host.reach("/run/dbus/system_bus_socket").exists()
+        });
+        host.claim_device_controller();
+        host
     }
 
-    /// A name that no other host on the machine has. Cgroups of this name are removed with it.
+    /// A name that no other host on the machine has.
     pub fn name(&self) -> &str {
         &self.name
-    }
-
-    /// The cgroup above all of this host's containers, in the form that CRI takes.
-    pub fn cgroup_parent(&self) -> String {
-        let suffix = if settings::systemd() { ".slice" } else { "" };
-        format!("/{}{suffix}", self.name)
-    }
-
-    /// A `cgroupsPath` for a container.
-    pub fn cgroup(&self, id: &str) -> String {
-        match settings::systemd() {
-            // The scope's name must be unique on the machine, not only in its slice.
-            true => format!("{0}.slice:{0}:{id}", self.name),
-            false => format!("/{}/{id}", self.name),
-        }
     }
 
     /// A command that runs inside, with a clean environment.
     pub fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new("nsenter");
         command
+            .args(["--target", &self.pid.to_string()])
             .args([
-                "--target",
-                &self.pid.to_string(),
-                "--mount",
-                "--net",
-                "--pid",
-                "--",
+                "--mount", "--net", "--pid", "--uts", "--ipc", "--cgroup", "--",
             ])
             .arg(program.as_ref())
             .env_clear()
@@ -219,14 +215,13 @@ impl Host {
             .collect()
     }
 
-    /// The live processes of the host and of its containers.
+    /// The live processes of the host and of its containers, without systemd and the system bus.
     pub fn processes(&self) -> Vec<HostProcess> {
-        let network = fs::read_link(format!("/proc/{}/ns/net", self.pid)).expect("the host runs");
         let describe = |entry: fs::DirEntry| {
             let pid = entry.file_name().to_str()?.parse().ok()?;
             let read = |name| fs::read_to_string(entry.path().join(name)).ok();
-            let is_ours = fs::read_link(entry.path().join("ns/net")).ok()? == network
-                || read("cgroup")?.contains(&self.name);
+            // A zombie has no namespaces.
+            fs::read_link(entry.path().join("ns/net")).ok()?;
             let parent = read("stat")?
                 .rsplit_once(") ")?
                 .1
@@ -235,8 +230,8 @@ impl Host {
                 .parse()
                 .ok()?;
             let command = read("cmdline")?.replace('\0', " ").trim_end().to_owned();
-            let is_holder = command == "bash -euc hold";
-            (is_ours && !is_holder).then_some(HostProcess {
+            let is_system = pid == 1 || read("cgroup")?.contains("/system.slice/dbus.service");
+            (!is_system).then_some(HostProcess {
                 pid,
                 parent,
                 command,
@@ -250,11 +245,6 @@ impl Host {
     #[track_caller]
     pub fn kill(&self, pid: u32, signal: &str) {
         self.sh(&format!("kill -{signal} {pid}"));
-    }
-
-    /// Makes the host's cgroups ones that crun accepts: it refuses the hybrid layout.
-    pub fn hide_unified_cgroup(&self) {
-        self.sh("! mountpoint -q /sys/fs/cgroup/unified || umount /sys/fs/cgroup/unified");
     }
 }
 

@@ -115,7 +115,9 @@ pub struct Image {
     name: String,
     layers: Vec<Arc<Blob>>,
     pub(crate) env: Vec<String>,
+    entrypoint: Vec<String>,
     command: Vec<String>,
+    user: String,
 }
 
 impl Image {
@@ -126,16 +128,20 @@ impl Image {
             name: name.into(),
             layers: Vec::new(),
             env: vec![path.into()],
+            entrypoint: Vec::new(),
             command: Vec::new(),
+            user: String::new(),
         }
     }
 
-    /// The sandbox image: `/bin/probe` alone.
+    /// The sandbox image: a static `/pause` alone, as in Kubernetes' own.
     pub fn pause() -> Self {
         static IMAGE: LazyLock<Image> = LazyLock::new(|| {
+            let program = std::fs::read(settings::pause()).expect("read the pause program");
             Image::scratch("pause")
-                .fixture("probe")
-                .command(&["/bin/probe", "pause"])
+                .layer(Layer::new().program("/pause", program))
+                .entrypoint(&["/pause"])
+                .user("65535:65535")
         });
         IMAGE.clone()
     }
@@ -187,6 +193,17 @@ impl Image {
         self
     }
 
+    pub fn entrypoint(mut self, entrypoint: &[&str]) -> Self {
+        self.entrypoint = entrypoint.iter().map(ToString::to_string).collect();
+        self
+    }
+
+    /// Takes `UID:GID`. An empty one means root.
+    pub fn user(mut self, user: &str) -> Self {
+        self.user = user.into();
+        self
+    }
+
     pub fn command(mut self, command: &[&str]) -> Self {
         self.command = command.iter().map(ToString::to_string).collect();
         self
@@ -213,7 +230,7 @@ impl Image {
         let config = json!({
             "architecture": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
             "os": "linux",
-            "config": {"Env": self.env, "Cmd": self.command},
+            "config": {"Env": self.env, "Entrypoint": self.entrypoint, "Cmd": self.command, "User": self.user},
             "rootfs": {"type": "layers", "diff_ids": layers},
         });
         Blob::new(config.to_string())

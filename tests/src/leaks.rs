@@ -1,8 +1,6 @@
 //! Finding what containers have left behind.
 
-use std::fs;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
 
 use crate::wait::within;
 use crate::{NAMESPACE, Node, Shim, deadline};
@@ -15,8 +13,8 @@ const STATE_FOLDERS: [&str; 3] = [
 ];
 
 impl Node {
-    /// Asserts that no process, mount, socket, cgroup or bundle of any container is left. Every
-    /// test ends with this.
+    /// Asserts that no process, mount, socket, cgroup, unit or bundle of any container is left.
+    /// Every test ends with this.
     #[track_caller]
     pub fn assert_clean(&self) {
         let mut leaks = Vec::new();
@@ -57,18 +55,30 @@ impl Node {
                 .filter(|id| !id.starts_with('.'));
             leaks.extend(ids.map(|id| format!("state {folder}/{id}")));
         }
-        let root = Path::new("/sys/fs/cgroup");
-        for hierarchy in folders(root).chain([root.to_owned()]) {
-            let parent = hierarchy.join(self.cgroup_parent().trim_start_matches('/'));
-            leaks.extend(folders(&parent).map(|cgroup| format!("cgroup {}", cgroup.display())));
+        for (hierarchy, path) in self.cgroups_below("") {
+            if !is_the_nodes_own(&path) {
+                leaks.push(format!("cgroup {hierarchy}{path}"));
+            }
         }
+        // Also one that has failed, which systemd keeps until it is reset.
+        let scopes = self.systemctl("list-units --all --plain --no-legend --full --type scope");
+        let scopes = scopes.lines().filter(|it| !it.starts_with("init.scope "));
+        leaks.extend(scopes.map(|scope| format!("unit {scope}")));
         leaks
     }
 }
 
-fn folders(parent: &Path) -> impl Iterator<Item = std::path::PathBuf> + use<> {
-    let entries = fs::read_dir(parent).into_iter().flatten().flatten();
-    entries
-        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-        .map(|entry| entry.path())
+/// Whether a cgroup is systemd's, the kubelet's or a mere parent, and so no container's.
+fn is_the_nodes_own(path: &str) -> bool {
+    match Vec::from_iter(path.split('/').skip(1))[..] {
+        [top] => top == "init.scope" || !top.ends_with(".scope"),
+        ["system.slice", unit] => [".service", ".socket", ".mount"]
+            .iter()
+            .any(|kind| unit.ends_with(kind)),
+        [_, slice] if slice.ends_with("-devices.slice") => true,
+        ["kubepods.slice", .., last] => last.starts_with("kubepods-") && last.ends_with(".slice"),
+        ["kubepods", "besteffort"] => true,
+        ["kubepods", "besteffort", pod] => pod.starts_with("pod"),
+        _ => false,
+    }
 }

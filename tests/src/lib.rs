@@ -1,5 +1,5 @@
-//! A private node for tests and benchmarks: a real containerd and runc in namespaces of their own,
-//! locally built images and a stand-in GPU driver. It needs root, and `make build` to have run.
+//! A private node for tests and benchmarks: a real systemd, containerd and runc in namespaces of their
+//! own, locally built images and a stand-in GPU driver. It needs root, and `make build` to have run.
 //!
 //! ```no_run
 //! use testnode::{Driver, Image, Node};
@@ -11,7 +11,7 @@
 //! let by_ctr = node.ctr_run(&["--env", request], &Image::debian(), &command);
 //! let by_task_api = node.task(&Image::debian(), &command).env(request).run().unwrap();
 //! let pod = node.pod().run().unwrap();
-//! let by_cri = pod.container(&Image::debian(), &command).env(request).run().unwrap();
+//! let by_cri = pod.container(&Image::debian(), &command).gpus("2").run().unwrap();
 //! pod.remove().unwrap();
 //!
 //! for output in [by_ctr, by_task_api, by_cri] {

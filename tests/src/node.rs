@@ -11,14 +11,15 @@ use std::sync::{Mutex, PoisonError};
 use containerd_client::Client;
 use tonic::transport::Channel;
 
-use crate::{Cri, Host, HostProcess, Image, NodeBuilder, Output, Shim, eventually, rpc, settings};
+use crate::{Cri, Host, HostProcess, Image, NodeBuilder, Output, Shim, eventually, rpc};
 
 /// The containerd namespace of `ctr`, tasks and CRI alike.
 pub const NAMESPACE: &str = "k8s.io";
 pub const SOCKET: &str = "/run/containerd/containerd.sock";
 /// Where our shim is on a node.
 pub const SHIM_PATH: &str = "/usr/local/bin/containerd-shim-cdi-v2";
-/// A script that becomes containerd, and leaves its pid in `/run/node/containerd.pid`.
+/// What `containerd.service` runs: a script that becomes containerd,
+/// and leaves its pid in `/run/node/containerd.pid`.
 pub(crate) const START_CONTAINERD: &str = "/run/node/start-containerd";
 
 /// A [`Host`], whose methods it shares, with a containerd of its own.
@@ -85,12 +86,10 @@ impl Node {
 
     /// Starts containerd and waits until it serves CRI.
     pub fn start_containerd(&self) {
-        self.sh(&format!(
-            "rm -f /run/node/containerd.pid; setsid --fork sh {START_CONTAINERD}"
-        ));
+        self.systemctl("start containerd");
         eventually("containerd serves CRI", || {
             assert!(
-                self.containerd_pid().is_none_or(|pid| self.is_alive(pid)),
+                self.containerd_pid().is_some_and(|pid| self.is_alive(pid)),
                 "containerd exited"
             );
             self.cri().is_ready()
@@ -152,24 +151,6 @@ impl Node {
         shims[0].pid
     }
 
-    /// The folder of a process's cgroup: for `controller` on cgroup v1, or its only one on v2.
-    pub fn cgroup_of(&self, pid: u32, controller: &str) -> String {
-        let controller = if settings::cgroup_v2() {
-            ""
-        } else {
-            controller
-        };
-        let folder = self
-            .read(format!("/proc/{pid}/cgroup"))
-            .lines()
-            .find_map(|line| {
-                let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-                let is_it = controllers.split(',').any(|name| name == controller);
-                is_it.then(|| format!("/sys/fs/cgroup/{controller}{path}"))
-            });
-        folder.expect("the machine has the controller")
-    }
-
     /// The bundle folder of a container.
     pub fn bundle(&self, id: &str) -> String {
         format!("/run/containerd/io.containerd.runtime.v2.task/{NAMESPACE}/{id}")
@@ -204,22 +185,15 @@ impl Node {
         self.run(&[&["ctr"], args].concat())
     }
 
-    /// `ctr run --rm`, on the node's shim unless `flags` holds `--runtime`.
+    /// `ctr run --rm`, on the node's shim unless `flags` holds `--runtime`. As for any user of
+    /// `ctr`, the cgroup driver is cgroupfs.
     pub fn ctr_run(&self, flags: &[&str], image: &Image, command: &[&str]) -> Output {
         self.import(image);
         let id = self.new_id("ctr");
-        let (cgroup, reference) = (self.cgroup(&id), image.reference());
-        let mut args = vec!["run", "--rm", "--cgroup", &cgroup];
+        let reference = image.reference();
+        let mut args = vec!["run", "--rm"];
         if !flags.contains(&"--runtime") {
             args.extend(["--runtime", self.shim.runtime_type()]);
-        }
-        // ctr refuses the flag for any other type.
-        if settings::systemd()
-            && [&args, flags]
-                .concat()
-                .contains(&Shim::Stock.runtime_type())
-        {
-            args.push("--runc-systemd-cgroup");
         }
         self.ctr(&[&args, flags, &[reference.as_str(), &id], command].concat())
     }

@@ -69,9 +69,18 @@ pub fn mokka() -> Option<PathBuf> {
     path("CDI_SHIM_MOKKA")
 }
 
-/// `CDI_SHIM_SYSTEMD=1`: nodes use the machine's systemd for cgroups, and so its PID namespace.
+/// `CDI_SHIM_PAUSE`: a real pause program, to use in place of the stand-in.
+pub fn pause() -> PathBuf {
+    path("CDI_SHIM_PAUSE").unwrap_or_else(|| fixture("pause"))
+}
+
+/// `CDI_SHIM_CGROUP_DRIVER`: whether it is `systemd`, the default, and not `cgroupfs`.
 pub fn systemd() -> bool {
-    env::var_os("CDI_SHIM_SYSTEMD").is_some_and(|value| value == "1")
+    match env::var("CDI_SHIM_CGROUP_DRIVER").as_deref() {
+        Err(_) | Ok("" | "systemd") => true,
+        Ok("cgroupfs") => false,
+        Ok(other) => panic!("CDI_SHIM_CGROUP_DRIVER is {other:?}, not systemd or cgroupfs"),
+    }
 }
 
 /// `CDI_SHIM_SLOW`: what every deadline is multiplied by.

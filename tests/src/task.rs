@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use crate::rpc::namespaced;
 use crate::stdio::Stdio;
-use crate::{Image, Io, Node, Output, Process, Result, Shim, call, settings, spec};
+use crate::{Image, Io, Node, Output, Process, Result, Shim, call, spec};
 
 const SNAPSHOTTER: &str = "overlayfs";
 
@@ -41,7 +41,7 @@ impl Node {
             id,
             shim: self.shim(),
             options: Options {
-                systemd_cgroup: settings::systemd(),
+                systemd_cgroup: self.has_systemd_cgroups(),
                 ..Options::default()
             },
             io: Io::default(),

@@ -7,7 +7,6 @@ GUEST_TESTS := cargo test --locked $(IN_GUEST) -p cdi-shim-vm --test guest --
 .PHONY: test-vm setup-vm lint-vm $(VM_TARGETS)
 
 $(VM_TARGETS): build setup-vm
-$(VM_TARGETS): export CDI_SHIM_SYSTEMD = 1
 $(VM_TARGETS): export CDI_SHIM_SLOW ?= 5
 $(VM_TARGETS): export CDI_SHIM_VM_OUT = target/vm/$@
 

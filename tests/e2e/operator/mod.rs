@@ -17,14 +17,12 @@ const CONFIG: &str = "/etc/containerd/config.toml";
 const DROP_IN: &str = "/etc/containerd/conf.d/zz-cdi-shim.toml";
 const RESTART: &str = "--restart-command=/run/node/restart";
 
-/// What `systemctl restart containerd` does, for a node without systemd. Each call is counted.
+/// Restarts containerd, and does not wait until it is ready. Each call is counted.
 const RESTART_SCRIPT: &str = r#"#!/bin/sh
 echo >>/run/node/restarts
-pid=$(cat /run/node/containerd.pid)
-rm /run/node/containerd.pid
-kill "$pid"
-while kill -0 "$pid"; do sleep 0.02; done
-setsid --fork sh /run/node/start-containerd
+systemctl stop containerd
+rm -f /run/node/containerd.pid
+systemctl start --no-block containerd
 until [ -s /run/node/containerd.pid ]; do sleep 0.02; done
 "#;
 

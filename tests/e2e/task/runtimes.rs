@@ -79,7 +79,6 @@ fn every_runc_works(shim: Shim) -> Result {
 
 fn every_crun_works(shim: Shim) -> Result {
     let node = Node::builder().shim(shim).driver(Driver::Mokka).start();
-    node.hide_unified_cgroup();
     exercise_builds(&node, "crun")
 }
 

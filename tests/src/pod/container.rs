@@ -2,18 +2,21 @@
 
 use k8s_cri::v1::{
     ContainerConfig, ContainerMetadata, ContainerState, ContainerStatus, ContainerStatusRequest,
-    CreateContainerRequest, ExecSyncRequest, KeyValue, LinuxContainerSecurityContext, Mount,
-    RemoveContainerRequest, StartContainerRequest, StopContainerRequest,
+    CreateContainerRequest, ExecSyncRequest, KeyValue, LinuxContainerConfig,
+    LinuxContainerSecurityContext, Mount, RemoveContainerRequest, StartContainerRequest,
+    StopContainerRequest,
 };
 
-use super::Pod;
+use super::{Pod, kubelet};
 use crate::cri::image_spec;
-use crate::{Image, Node, Output, Result, call, eventually};
+use crate::{Allocation, Image, Node, Output, Result, call, eventually};
 
 #[must_use]
 pub struct ContainerBuilder<'a> {
     node: &'a Node,
     request: CreateContainerRequest,
+    by_kubelet: bool,
+    gpus: Option<String>,
 }
 
 impl<'a> Pod<'a> {
@@ -22,10 +25,14 @@ impl<'a> Pod<'a> {
         node.import(image);
         let name = node.new_id("container");
         let config = ContainerConfig {
-            log_path: format!("{name}.log"),
+            log_path: format!("{name}/0.log"),
             metadata: Some(ContainerMetadata { name, attempt: 0 }),
             image: Some(image_spec(&image.reference())),
             command: command.iter().map(ToString::to_string).collect(),
+            linux: Some(LinuxContainerConfig {
+                resources: Some(kubelet::resources()),
+                security_context: Some(kubelet::container_security()),
+            }),
             ..Default::default()
         };
         let request = CreateContainerRequest {
@@ -39,8 +46,13 @@ impl<'a> Pod<'a> {
             .as_ref()
             .and_then(|linux| linux.security_context.as_ref());
         let namespaces = security.and_then(|security| security.namespace_options.clone());
-        ContainerBuilder { node, request }
-            .security(|security| security.namespace_options = namespaces)
+        ContainerBuilder {
+            node,
+            request,
+            by_kubelet: self.by_kubelet,
+            gpus: None,
+        }
+        .security(|security| security.namespace_options = namespaces)
     }
 
     /// Begins a container that runs a script in busybox.
@@ -63,6 +75,13 @@ impl<'a> ContainerBuilder<'a> {
                 value: value.into(),
             })
         })
+    }
+
+    /// Gives it GPUs as the kubelet and the device plugin do: by a value of `NVIDIA_VISIBLE_DEVICES`,
+    /// and an allocation in the kubelet's checkpoint.
+    pub fn gpus(mut self, list: &str) -> Self {
+        self.gpus = Some(list.into());
+        self.env(&format!("NVIDIA_VISIBLE_DEVICES={list}"))
     }
 
     pub fn mount(self, source: &str, target: &str, readonly: bool) -> Self {
@@ -93,7 +112,17 @@ impl<'a> ContainerBuilder<'a> {
     }
 
     /// `CreateContainer`, which does not involve the shim.
-    pub fn create(self) -> Result<Container<'a>> {
+    pub fn create(mut self) -> Result<Container<'a>> {
+        let pod = self.request.sandbox_config.get_or_insert_default();
+        let config = self.request.config.get_or_insert_default();
+        if let Some(gpus) = &self.gpus {
+            let uid = &pod.metadata.get_or_insert_default().uid;
+            let name = &config.metadata.get_or_insert_default().name;
+            self.node.add_allocation(&Allocation::new(uid, name, gpus));
+        }
+        if self.by_kubelet {
+            kubelet::prepare(self.node, pod, config);
+        }
         let id = call(self.node.cri().runtime().create_container(self.request))?.container_id;
         Ok(Container {
             node: self.node,
