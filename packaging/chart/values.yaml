@@ -9,7 +9,7 @@ imagePullSecrets: []
 # true restores each node. Deleting the release leaves the nodes as they are.
 uninstall: false
 
-# enforce or audit. Empty stops on a node where a running container has GPUs without an allocation.
+# auto, enforce or audit. Empty stops on a node where a running container has GPUs without an allocation.
 guard: ""
 
 # Run by the node's shell.

@@ -5,6 +5,7 @@ mod packages;
 mod platforms;
 mod refusals;
 mod smoke;
+mod takeover;
 
 use std::path::{Path, PathBuf};
 
@@ -15,6 +16,7 @@ const CLI: &str = "/opt/cdi-shim/cdi-shim";
 const BUNDLED_SHIM: &str = "/opt/cdi-shim/containerd-shim-cdi-v2";
 const CONFIG: &str = "/etc/containerd/config.toml";
 const DROP_IN: &str = "/etc/containerd/conf.d/zz-cdi-shim.toml";
+const SETTINGS: &str = "/etc/cdi-shim/config.toml";
 const RESTART: &str = "--restart-command=/run/node/restart";
 
 /// Restarts containerd, and does not wait until it is ready. Each call is counted.

@@ -3,7 +3,9 @@
 use testnode::{Allocation, Driver, Image, Result};
 
 use super::platforms::runnable;
-use super::{BUNDLED_SHIM, CONFIG, Operate, assert_exit, plugin, start, stock, stock_node};
+use super::{
+    BUNDLED_SHIM, CONFIG, Operate, SETTINGS, assert_exit, plugin, start, stock, stock_node,
+};
 
 #[test]
 fn a_config_that_cannot_be_served_is_named_with_its_fix() {
@@ -103,6 +105,15 @@ fn a_container_that_the_guard_would_refuse_needs_a_decision() -> Result {
     run("named", "borrower", "2")?;
     let files = node.files();
 
+    let preview = ["+runtime_path", "greedy/", "borrower/", "--guard audit"];
+    assert_exit(&node.change(&["install", "--dry-run"]), 3, &preview);
+    let preview = node.json(&["install", "--dry-run"]);
+    assert_eq!(preview["exit_code"], 3);
+    assert!(preview["error"].as_str().unwrap().contains("greedy/"));
+    assert!(preview["files"].to_string().contains("+runtime_path"));
+    node.change(&["install", "--dry-run", "--guard=auto"])
+        .success();
+
     let output = node.change(&["install"]);
     assert_exit(
         &output,
@@ -129,6 +140,9 @@ fn a_container_that_the_guard_would_refuse_needs_a_decision() -> Result {
     );
     node.change(&["install"]).success();
     assert!(sees_gpus()?);
+    node.change(&["install", "--guard=auto"]).success();
+    assert!(node.read(SETTINGS).contains("mode = \"auto\""));
+    assert!(!sees_gpus()?);
     node.change(&["install", "--guard=enforce"]).success();
     node.change(&["install"]).success();
     assert!(!sees_gpus()?);

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use cdi::spec::host_number;
-use cdi::{DeviceName, OciConfig, Plan, Settings, Specs};
+use cdi::{DeviceName, OciConfig, Plan, Specs};
 use serde::Serialize;
 
 use crate::node::{Container, Containerd};
@@ -37,7 +37,7 @@ struct Holder {
 }
 
 pub fn run(node: &Containerd) -> Result<Devices> {
-    let settings = Settings::load()?;
+    let settings = node.settings().checked()?;
     let mut devices = hardware(&Specs::load(&settings.spec_dirs));
     let containers = node.containers().unwrap_or_else(|error| {
         progress(format_args!("no containers are shown: {error:#}"));

@@ -63,7 +63,12 @@ impl Cli {
         match &self.command {
             Command::Install(args) => {
                 let shim = shim_file::bundled(args.shim.as_deref())?;
-                report(&install::run(&self.node.enter()?, args, &shim)?, self.json)?;
+                let done = install::run(&self.node.enter()?, args, &shim)?;
+                report(&done, self.json)?;
+                if let Some(error) = done.error.filter(|_| !self.json) {
+                    output::progress(format_args!("a real run would stop: {error}"));
+                }
+                return Ok(done.exit_code.unwrap_or(exit::SUCCESS));
             }
             Command::Uninstall(args) => {
                 report(&uninstall::run(&self.node.enter()?, args)?, self.json)?

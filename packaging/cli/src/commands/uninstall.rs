@@ -1,10 +1,12 @@
 //! `cdi-shim uninstall`.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 
 use super::change_args::ChangeArgs;
+use crate::config::SHIM_NAME;
 use crate::config::edit::Edit;
 use crate::config::effective::Handlers;
 use crate::config::tree::Overlay;
@@ -30,7 +32,7 @@ pub fn run(node: &Containerd, args: &ChangeArgs) -> Result<Report> {
     }
 
     let disk = Overlay::new();
-    let restored = restored_files(node, &record)?;
+    let restored = without_shim(node, &record.registration, &record.hand_written)?;
     let effective = binary.evaluate(&node.tree(&restored)?)?;
     let handlers = effective.handlers()?;
     ensure!(
@@ -40,6 +42,7 @@ pub fn run(node: &Containerd, args: &ChangeArgs) -> Result<Report> {
         handlers.default
     );
     let remainder = Record {
+        settings: record.settings.clone(),
         shim: record.shim.clone(),
         folders: record.folders.clone(),
         ..Record::default()
@@ -56,14 +59,20 @@ pub fn run(node: &Containerd, args: &ChangeArgs) -> Result<Report> {
         dry_run: args.dry_run,
         containerd: binary.version.clone(),
         default_handler: handlers.default.clone(),
-        notes: stranded_pods(node, &handlers).into_iter().collect(),
+        notes: stranded_pods(node, &handlers)
+            .into_iter()
+            .chain(hand_written(&handlers))
+            .collect(),
         ..Report::default()
     };
     report.add_edits(&edits);
     // A config that no longer loads must not stand in the way of going back.
     let current = node.tree(&disk).and_then(|tree| binary.evaluate(&tree));
     let alters_config = !current.is_ok_and(|it| it == effective);
-    let stale = alters_config || node.served().is_ok_and(|it| it.mention_our_shim());
+    let stale = alters_config
+        || node
+            .served()
+            .is_ok_and(|it| it.mention(Path::new(SHIM_NAME)) && !it.agree_with(&handlers));
     let undo = Undo {
         edits: edits.clone(),
         ..Undo::default()
@@ -80,30 +89,60 @@ pub fn run(node: &Containerd, args: &ChangeArgs) -> Result<Report> {
     };
     report.restart = Restart::new(stale, restarted);
 
-    if let Some(shim) = &record.shim {
-        let reason = match &transaction {
-            Some(transaction) => transaction.retire(shim, remainder)?,
-            None => service.tasks_on_shim(),
+    remove_unused(&service, transaction.as_ref(), remainder, &mut report)?;
+    Ok(report)
+}
+
+/// The settings and the shim go only once no pod needs them, which may take another run.
+fn remove_unused(
+    service: &Service,
+    transaction: Option<&Transaction>,
+    mut record: Record,
+    report: &mut Report,
+) -> Result<()> {
+    let stays = |path: &Path, reason| {
+        format!("{path:?} stays, because {reason}; run `cdi-shim uninstall` again later to finish")
+    };
+    if let Some(edit) = record.settings.clone() {
+        let reason = match transaction {
+            Some(_) => service.needs_settings()?,
+            None => service.tasks_on(Path::new(SHIM_NAME)),
+        };
+        if let Some(reason) = reason {
+            report.notes.push(stays(&edit.path, reason));
+        } else {
+            report.add_edits(&[edit.inverse()?]);
+            if let Some(transaction) = transaction {
+                transaction.take_back(&edit)?;
+                record.settings = None;
+                record.store()?;
+            }
+        }
+    }
+    if let Some(shim) = record.shim.clone() {
+        let reason = match transaction {
+            Some(transaction) => transaction.retire(&shim, &mut record)?,
+            None => service.tasks_on(&shim),
         };
         match reason {
-            Some(reason) => report.notes.push(format!(
-                "{shim:?} stays, because {reason}; run `cdi-shim uninstall` again later to remove it"
-            )),
-            None => report.add(shim, true, false, None),
+            Some(reason) => report.notes.push(stays(&shim, reason)),
+            None => report.add(&shim, true, false, None),
         }
     }
     if transaction.is_some() {
         record::remove_empty_folders(&record.folders);
     }
-    Ok(report)
+    Ok(())
 }
 
-fn restored_files(node: &Containerd, record: &Record) -> Result<Overlay> {
-    let mut restored = without_shim(node, &record.registration)?;
-    if let Some(edit) = &record.settings {
-        restored.insert(edit.path.clone(), edit.reverted()?);
-    }
-    Ok(restored)
+fn hand_written(remaining: &Handlers) -> Option<String> {
+    let on_shim = remaining
+        .by_name
+        .iter()
+        .filter(|(_, it)| it.our_shim().is_some());
+    let names: Vec<_> = on_shim.map(|(name, _)| name).collect();
+    (!names.is_empty())
+        .then(|| format!("handlers {names:?} stay on the shim, because no install wrote them"))
 }
 
 fn stranded_pods(node: &Containerd, remaining: &Handlers) -> Option<String> {

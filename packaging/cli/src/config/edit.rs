@@ -33,6 +33,11 @@ impl Edit {
         self.before != self.after
     }
 
+    /// The edit that takes this one back, from the file as it is now.
+    pub fn inverse(&self) -> Result<Self> {
+        Self::to(&self.path, self.reverted()?, &Overlay::new())
+    }
+
     /// The file's present text without this edit. Only TOML can be picked apart; any other file
     /// that has changed since belongs to whoever changed it.
     pub fn reverted(&self) -> Result<Option<String>> {

@@ -95,8 +95,13 @@ impl Handlers {
         (self.default == DEFAULT_HANDLER && HANDLERS.iter().all(serves)).then_some(shim)
     }
 
-    pub fn mention_our_shim(&self) -> bool {
-        self.by_name.values().any(|it| it.our_shim().is_some())
+    /// The shim's path, if the default handler runs it.
+    pub fn default_shim(&self) -> Option<&Path> {
+        self.by_name.get(&self.default)?.our_shim()
+    }
+
+    pub fn mention(&self, shim: &Path) -> bool {
+        self.by_name.values().any(|it| it.runs(shim))
     }
 
     /// Whether both would start the same programs in the same way. A daemon reports its other
@@ -129,9 +134,19 @@ impl Handler {
     }
 
     pub fn our_shim(&self) -> Option<&Path> {
-        let path = Path::new(self.text("runtime_path")?);
-        path.ends_with(SHIM_NAME).then_some(path)
+        let paths = ["runtime_path", "runtime_type"].map(|key| self.text(key));
+        (paths.into_iter().flatten().map(Path::new)).find(|it| it.ends_with(SHIM_NAME))
     }
+
+    pub fn runs(&self, shim: &Path) -> bool {
+        self.our_shim().is_some_and(|it| is_copy(it, shim))
+    }
+}
+
+/// Whether `path` leads to `shim`. A bare file name as `shim` stands for any copy.
+pub fn is_copy(path: &Path, shim: &Path) -> bool {
+    let same_file = || Some(path.canonicalize().ok()? == shim.canonicalize().ok()?);
+    path.ends_with(shim) || same_file() == Some(true)
 }
 
 impl From<Table> for Handler {

@@ -5,6 +5,7 @@ pub mod edit;
 pub mod effective;
 pub mod register;
 pub mod revert;
+mod takeover;
 pub mod tree;
 
 /// The handler that becomes the default.
@@ -14,6 +15,9 @@ pub const HANDLERS: [&str; 3] = [DEFAULT_HANDLER, "nvidia-cdi", "nvidia-legacy"]
 pub const STOCK_HANDLER: &str = "runc";
 pub const RUNC_TYPE: &str = "io.containerd.runc.v2";
 pub const SHIM_NAME: &str = "containerd-shim-cdi-v2";
+
+/// The first line of each file that is ours alone.
+pub const HEADER: &str = "# Written by `cdi-shim install`, removed by `cdi-shim uninstall`.";
 
 /// The handlers' options, for a containerd that cannot pass them. Pods read it while they live.
 pub const OPTIONS_FILE: &str = "/var/lib/cdi-shim/install/options.toml";

@@ -1,23 +1,28 @@
 //! The handler tables that make the shim the default, derived from the node's own.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use cdi::is_nvidia_wrapper;
 use toml::{Table, Value};
 
 use super::document::{self, Document, strings};
 use super::effective::{Handler, Handlers};
+use super::takeover::{self, ANNOTATION_LISTS, distinct_settings, with_stored_options};
 use super::tree::Tree;
 use super::{DEFAULT_HANDLER, HANDLERS, OPTIONS_FILE, RUNC_TYPE, SHIM_NAME, STOCK_HANDLER};
+use crate::program;
 
 /// What to register.
 pub struct Registration<'a> {
     pub shim: &'a Path,
     /// The operator's choice of low-level runtime.
     pub runc: Option<&'a str>,
-    /// The runtime that NVIDIA's wrapper calls on this node.
-    pub wrapped_runc: &'a str,
+    /// The runtime that each of NVIDIA's wrappers calls, by the wrapper's `BinaryName`.
+    pub wrapped: BTreeMap<String, String>,
+    /// Where the daemon's shims look for a runtime.
+    pub search_path: &'a str,
     /// Whether to name the shim as the `runtime_type` too. containerd 1.6 then passes on no option
     /// but `ConfigPath`.
     pub as_type: bool,
@@ -27,25 +32,30 @@ pub struct Registration<'a> {
 pub struct Section(Table);
 
 impl Registration<'_> {
-    /// Every pod moves to our handlers, so they take the settings of today's default.
+    /// Every pod moves to our handlers, so they take the settings of today's default. Those that do
+    /// not become the default also keep their own.
     pub fn section(&self, node: &Handlers, files: &Tree) -> Result<Section> {
-        let base = node.by_name.get(&node.default).with_context(|| {
+        let base = &self.taken_over(node, &node.default)?.with_context(|| {
             format!(
                 "the default handler {:?} is not defined, so containerd's CRI plugin cannot \
                  start: define it or correct default_runtime_name",
                 node.default
             )
         })?;
-        refuse_other_shim(&node.default, base)?;
-        let runc = self.low_level_runtime(node, base)?;
+        let runc = self.low_level_runtime(node, base);
         let mut handlers = Table::new();
         for name in HANDLERS {
-            let existing = node.by_name.get(name);
-            if let Some(existing) = existing {
-                refuse_other_shim(name, existing)?;
-                self.refuse_other_wrapper(name, existing)?;
+            let existing = self.taken_over(node, name)?;
+            let mut handler = inherit(base, existing.as_ref(), runc);
+            if let Some(own) = existing.as_ref().filter(|_| name != DEFAULT_HANDLER) {
+                for (key, value) in distinct_settings(name, own, base, files) {
+                    takeover::set(&mut handler, &key, value);
+                }
+                let own_runc = self.low_level_runtime(node, own);
+                if !self.is_same_program(own_runc, runc) {
+                    takeover::set(&mut handler, "options.BinaryName", own_runc.into());
+                }
             }
-            let mut handler = inherit(base, existing, runc);
             let shim = self.shim.to_str().context("the shim's path is not UTF-8")?;
             handler.insert("runtime_path".into(), shim.into());
             if self.as_type {
@@ -59,7 +69,14 @@ impl Registration<'_> {
         // The built-in `runc` is no way back: containerd 1 drops it once a file defines any
         // handler, and its cgroup driver may not be the kubelet's.
         if !files.files().iter().any(|it| it.defines(STOCK_HANDLER)) {
-            handlers.insert(STOCK_HANDLER.into(), inherit(base, None, runc).into());
+            let mut handler = inherit(base, None, runc);
+            if let Some(path) = base
+                .text("runtime_path")
+                .filter(|_| base.our_shim().is_none())
+            {
+                handler.insert("runtime_path".into(), path.into());
+            }
+            handlers.insert(STOCK_HANDLER.into(), handler.into());
         }
         let mut section = Table::new();
         section.insert("default_runtime_name".into(), DEFAULT_HANDLER.into());
@@ -67,18 +84,73 @@ impl Registration<'_> {
         Ok(Section(section))
     }
 
-    fn low_level_runtime<'a>(&'a self, node: &'a Handlers, base: &'a Handler) -> Result<&'a str> {
-        self.refuse_other_wrapper(&node.default, base)?;
-        let stock = node.by_name.get(STOCK_HANDLER);
-        let stock = stock.and_then(Handler::binary_name);
-        Ok(match (self.runc, base.binary_name()) {
+    /// The pods of `nvidia` and of today's default handler end up under one handler, so the two
+    /// must not have chosen differently.
+    pub fn ensure_one_default(&self, node: &Handlers, files: &Tree) -> Result<()> {
+        let default = &node.default;
+        let (Some(base), Some(own)) = (
+            self.taken_over(node, default)?,
+            self.taken_over(node, DEFAULT_HANDLER)?,
+        ) else {
+            return Ok(());
+        };
+        let distinct = distinct_settings(DEFAULT_HANDLER, &own, &base, files);
+        let distinct: Vec<_> = distinct
+            .iter()
+            .map(|(key, value)| format!("{key} = {value}"))
+            .collect();
+        ensure!(
+            distinct.is_empty(),
+            "handler {DEFAULT_HANDLER:?} has {}, and the default handler {default:?} does not. \
+             {DEFAULT_HANDLER:?} becomes the default, so the pods of one would change: give both the \
+             same value, or make {DEFAULT_HANDLER:?} the default first",
+            distinct.join(", ")
+        );
+        let [ours, theirs] = [&own, &base].map(|it| self.low_level_runtime(node, it));
+        ensure!(
+            self.is_same_program(ours, theirs),
+            "handler {DEFAULT_HANDLER:?} ends in {ours:?}, and the default handler {default:?} in \
+             {theirs:?}. {DEFAULT_HANDLER:?} becomes the default, so choose one with --runc"
+        );
+        Ok(())
+    }
+
+    /// A handler whose pods move to the shim, if the node has it and they can.
+    fn taken_over(&self, node: &Handlers, name: &str) -> Result<Option<Handler>> {
+        let Some(handler) = node.by_name.get(name) else {
+            return Ok(None);
+        };
+        refuse_other_shim(name, handler)?;
+        self.refuse_other_wrapper(name, handler)?;
+        with_stored_options(handler).map(Some)
+    }
+
+    fn low_level_runtime<'a>(&'a self, node: &'a Handlers, handler: &'a Handler) -> &'a str {
+        let stock = node
+            .by_name
+            .get(STOCK_HANDLER)
+            .and_then(Handler::binary_name);
+        let stock = stock.filter(|it| is_runc(it));
+        match (self.runc, handler.binary_name()) {
             (Some(chosen), _) => chosen,
             (None, None) => "runc",
-            (None, Some(name)) if is_nvidia_wrapper(name) => {
-                stock.filter(|it| is_runc(it)).unwrap_or(self.wrapped_runc)
-            }
+            (None, Some(name)) if is_nvidia_wrapper(name) => match self.wrapped.get(name) {
+                Some(wrapped) => stock
+                    .filter(|it| self.is_same_program(it, wrapped))
+                    .unwrap_or(wrapped),
+                None => stock.unwrap_or("runc"),
+            },
             (None, Some(name)) => name,
-        })
+        }
+    }
+
+    fn is_same_program(&self, one: &str, other: &str) -> bool {
+        let file = |name| {
+            program::find_in(name, self.search_path)?
+                .canonicalize()
+                .ok()
+        };
+        one == other || file(one).is_some_and(|it| Some(it) == file(other))
     }
 
     fn refuse_other_wrapper(&self, name: &str, handler: &Handler) -> Result<()> {
@@ -143,7 +215,7 @@ fn inherit(base: &Handler, existing: Option<&Handler>, runc: &str) -> Table {
     options.insert("BinaryName".into(), runc.into());
     options.insert("SystemdCgroup".into(), base.systemd_cgroup().into());
     handler.insert("options".into(), options.into());
-    for key in ["pod_annotations", "container_annotations"] {
+    for key in ANNOTATION_LISTS {
         let mut patterns: Vec<_> = strings(existing.and_then(|it| it.0.get(key))).collect();
         for pattern in strings(base.0.get(key)) {
             if !patterns.contains(&pattern) {

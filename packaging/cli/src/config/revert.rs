@@ -1,11 +1,14 @@
 //! Takes our edit out of a file that others may have edited since.
 
+use std::path::Path;
+
 use anyhow::Result;
 use toml::{Table, Value};
 use toml_edit::{Item, TableLike};
 
 use super::document::{self, Document, strings};
-use super::{RUNC_TYPE, SHIM_NAME, cri_plugin};
+use super::effective::Handler;
+use super::{RUNC_TYPE, cri_plugin};
 
 /// The file as it would be without the edit from `before` to `after`. `None` is no file.
 pub fn revert(before: Option<&str>, after: &str, now: Option<&str>) -> Result<Option<String>> {
@@ -35,7 +38,7 @@ fn undo(file: &mut dyn TableLike, old: &Table, ours: &Table, now: &Table) -> Res
         };
         match (former, written, current) {
             (Some(former), ..) if former == written => {}
-            (None, ..) if current == written => drop(file.remove(key)),
+            (None, ..) if is_same(current, written) => drop(file.remove(key)),
             // Somebody has made a handler of ours their own: leave it whole, so that it works.
             (None, Value::Table(handler), _) if handler.contains_key("runtime_type") => {}
             (_, Value::Table(written), Value::Table(current)) => {
@@ -62,18 +65,33 @@ fn undo(file: &mut dyn TableLike, old: &Table, ours: &Table, now: &Table) -> Res
     Ok(())
 }
 
-/// Moves every handler that still names the shim to the stock one. Other installers copy the
-/// default handler into files of their own, and those copies would outlive the binary.
-pub fn unregister(text: &str) -> Result<String> {
+/// `containerd config migrate` spells out the defaults of a handler, which changes nothing.
+fn is_same(current: &Value, written: &Value) -> bool {
+    match (current, written) {
+        (Value::Table(current), Value::Table(written)) if written.contains_key("runtime_type") => {
+            Handler::from(current.clone()) == Handler::from(written.clone())
+        }
+        _ => current == written,
+    }
+}
+
+/// Moves every handler that still names `shim` to the stock one, except the `spared`. Other
+/// installers copy the default handler into files of their own, and those would outlive the binary.
+pub fn unregister(text: &str, shim: &Path, spared: &[String]) -> Result<String> {
     let mut file = Document::parse(text)?;
     let mut changed = false;
+    let names_our_shim =
+        |item: Option<&Item>| item.and_then(Item::as_str).map(Path::new) == Some(shim);
     for plugin in [1, 2, 3].map(cri_plugin) {
         let path = ["plugins", plugin, "containerd", "runtimes"];
         if document::lookup(&text.parse()?, &path).is_none() {
             continue;
         }
-        for (_, handler) in file.table(&path)?.iter_mut() {
-            let Some(handler) = handler.as_table_like_mut() else {
+        for (name, handler) in file.table(&path)?.iter_mut() {
+            let Some(handler) = handler
+                .as_table_like_mut()
+                .filter(|_| !spared.iter().any(|it| it == name.get()))
+            else {
                 continue;
             };
             if names_our_shim(handler.get("runtime_type")) {
@@ -92,11 +110,6 @@ pub fn unregister(text: &str) -> Result<String> {
     } else {
         text.to_owned()
     })
-}
-
-fn names_our_shim(item: Option<&Item>) -> bool {
-    item.and_then(Item::as_str)
-        .is_some_and(|it| it.ends_with(SHIM_NAME))
 }
 
 #[cfg(test)]
@@ -170,8 +183,12 @@ mod tests {
         let handler = |name, path| {
             format!("[plugins.cri.containerd.runtimes.{name}]\nruntime_path = '{path}'\n")
         };
-        let theirs = handler("kata", "/bin/kata");
-        let text = unregister(&(handler("copy", "/bin/containerd-shim-cdi-v2") + &theirs)).unwrap();
+        let shim = "/bin/containerd-shim-cdi-v2";
+        let theirs = handler("kata", "/bin/kata")
+            + &handler("other", "/opt/containerd-shim-cdi-v2")
+            + &handler("older", shim);
+        let text = handler("copy", shim) + &theirs;
+        let text = unregister(&text, Path::new(shim), &["older".into()]).unwrap();
         assert_eq!(
             text,
             format!("[plugins.cri.containerd.runtimes.copy]\n{theirs}")

@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use glob::Pattern;
+use serde::Deserialize;
 use toml::{Table, Value};
 
 use super::document::{lookup, strings};
+use super::effective::Handler;
 use super::{HANDLERS, cri_plugin};
 use crate::files;
 
@@ -54,8 +56,11 @@ impl ConfigFile {
     }
 
     pub fn defines(&self, handler: &str) -> bool {
-        let handlers = self.section("runtimes");
-        handlers.is_some_and(|all| all.get(handler).is_some())
+        self.handler(handler).is_some()
+    }
+
+    pub fn handler(&self, name: &str) -> Option<&Table> {
+        self.section("runtimes")?.get(name)?.as_table()
     }
 
     /// Whether the file sets anything that an install sets.
@@ -98,6 +103,21 @@ impl Tree {
         let mut file = file.clone();
         file.values.insert("version".into(), version.into());
         Self(vec![file])
+    }
+
+    /// The names of the handlers that some file puts on this shim.
+    pub fn handlers_on(&self, shim: &Path) -> Vec<String> {
+        let tables = self
+            .0
+            .iter()
+            .filter_map(|it| it.section("runtimes")?.as_table());
+        let runs =
+            |handler: &Value| Handler::deserialize(handler.clone()).is_ok_and(|it| it.runs(shim));
+        let names = tables
+            .flatten()
+            .filter(|(_, it)| runs(it))
+            .map(|(name, _)| name.clone());
+        Vec::from_iter(BTreeSet::from_iter(names))
     }
 
     pub fn root(&self) -> &ConfigFile {

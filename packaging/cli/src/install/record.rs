@@ -23,7 +23,10 @@ pub struct Record {
     pub config: Option<PathBuf>,
     /// Edits that register the shim. Each install works them out anew.
     pub registration: Vec<Edit>,
-    /// The edit that chose the guard's mode.
+    /// Handlers that named the shim's path before the first install. They are not ours to remove.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hand_written: Vec<String>,
+    /// The edit of the shim's settings.
     pub settings: Option<Edit>,
     /// The shim, if an install created that file.
     pub shim: Option<PathBuf>,
@@ -34,6 +37,10 @@ pub struct Record {
 impl Record {
     pub fn load() -> Result<Self> {
         Ok(load(Path::new(PATH))?.unwrap_or_default())
+    }
+
+    pub fn store(&self) -> Result<()> {
+        files::set(Path::new(PATH), self.edit()?.after.as_deref())
     }
 
     /// The edit that stores this record, or removes it if there is nothing to remember.

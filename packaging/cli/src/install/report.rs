@@ -3,11 +3,13 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use anyhow::Result;
 use serde::Serialize;
 use similar::TextDiff;
 
 use super::record;
 use crate::config::edit::Edit;
+use crate::exit;
 
 #[derive(Default, Serialize)]
 pub struct Report {
@@ -17,6 +19,11 @@ pub struct Report {
     pub files: Vec<FileChange>,
     pub restart: Restart,
     pub notes: Vec<String>,
+    /// Why the real run would stop, after a dry one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<u8>,
 }
 
 #[derive(Serialize)]
@@ -47,8 +54,24 @@ impl Restart {
 }
 
 impl Report {
+    /// A failed check ends a real run. A dry run notes it and goes on, so that it shows everything.
+    pub fn check<T: Default>(&mut self, result: Result<T>) -> Result<T> {
+        match result {
+            Err(error) if self.dry_run => {
+                let earlier = self.error.take().map(|it| it + "\n").unwrap_or_default();
+                self.error = Some(format!("{earlier}{error:#}"));
+                self.exit_code.get_or_insert(exit::code(&error));
+                Ok(T::default())
+            }
+            other => other,
+        }
+    }
+
     pub fn add_edits(&mut self, edits: &[Edit]) {
-        for edit in edits.iter().filter(|it| it.path != Path::new(record::PATH)) {
+        for edit in edits
+            .iter()
+            .filter(|it| it.changes() && it.path != Path::new(record::PATH))
+        {
             let (before, after) = (edit.before.as_deref(), edit.after.as_deref());
             let name = edit.path.to_string_lossy();
             let label = |text: Option<&str>| text.map_or("/dev/null", |_| &name);

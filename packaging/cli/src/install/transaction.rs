@@ -126,30 +126,34 @@ impl<'a> Transaction<'a> {
         }
         for edit in undo.edits.iter().rev() {
             files::remove_draft(&edit.path);
-            let text = edit.reverted()?;
-            if text != files::read(&edit.path)? {
-                files::set(&edit.path, text.as_deref())?;
-            }
+            self.take_back(edit)?;
         }
         self.service.restore(before)?;
         if let Some(copy) = undo.shim.as_ref().filter(|it| !it.replaces) {
-            self.retire(&copy.path, Record::load()?)?;
+            self.retire(&copy.path, &mut Record::load()?)?;
         }
         files::remove(Path::new(JOURNAL))?;
         record::remove_empty_folders(&undo.folders);
         Ok(())
     }
 
+    pub fn take_back(&self, edit: &Edit) -> Result<()> {
+        let inverse = edit.inverse()?;
+        if inverse.changes() {
+            files::set(&inverse.path, inverse.after.as_deref())?;
+        }
+        Ok(())
+    }
+
     /// Removes a shim that an install created, or records it for a later uninstall and says why.
-    pub fn retire(&self, shim: &Path, mut record: Record) -> Result<Option<String>> {
-        let reason = self.service.needs_shim()?;
+    pub fn retire(&self, shim: &Path, record: &mut Record) -> Result<Option<String>> {
+        let reason = self.service.needs_shim(shim)?;
         if reason.is_none() {
             files::remove(shim)?;
             self.service.forget_shim()?;
         }
         record.shim = shim.exists().then(|| shim.to_owned());
-        let edit = record.edit()?;
-        files::set(&edit.path, edit.after.as_deref())?;
+        record.store()?;
         Ok(reason)
     }
 }

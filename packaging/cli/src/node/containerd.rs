@@ -1,8 +1,10 @@
 //! The node's own containerd: where it is, what it makes of a config, and what it runs now.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use cdi::Settings;
 
 use super::binary::Binary;
 use super::daemon::Daemon;
@@ -85,7 +87,22 @@ impl Containerd {
 
     /// The PATH in which the daemon's shims look for runc.
     pub fn search_path(&self) -> &str {
-        self.process.path.as_deref().unwrap_or(cdi::STANDARD_PATH)
+        self.process.variable("PATH").unwrap_or(cdi::STANDARD_PATH)
+    }
+
+    /// A variable that the daemon's shims inherit.
+    pub fn variable(&self, name: &str) -> Option<OsString> {
+        self.process.variable(name).map(Into::into)
+    }
+
+    /// The file of NVIDIA's that the daemon's shims read.
+    pub fn toolkit_file(&self) -> PathBuf {
+        toolkit_path_in(|name| self.variable(name))
+    }
+
+    /// The settings as the daemon's shims see them, which the caller's environment has no say in.
+    pub fn settings(&self) -> Settings {
+        Settings::load_from(&self.toolkit_file(), Path::new(Settings::PATH))
     }
 
     /// The folder that holds a bundle for each task, by namespace.
@@ -98,6 +115,18 @@ impl Containerd {
         let state = self.process.path_flag(&["state"]).or_else(configured);
         (state.unwrap_or(DEFAULT_STATE.into())).join("io.containerd.runtime.v2.task")
     }
+}
+
+/// The file that NVIDIA's wrapper would read in another process's environment.
+pub(super) fn toolkit_path_in(variable: impl Fn(&str) -> Option<OsString>) -> PathBuf {
+    let set = |name| {
+        variable(name)
+            .filter(|it| !it.is_empty())
+            .map(PathBuf::from)
+    };
+    let folder = set("XDG_CONFIG_HOME").unwrap_or("/etc".into());
+    set("NVIDIA_CTK_CONFIG_FILE_PATH")
+        .unwrap_or(folder.join("nvidia-container-runtime/config.toml"))
 }
 
 fn generated_config(owner: &str) -> PathBuf {

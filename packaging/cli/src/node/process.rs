@@ -9,8 +9,8 @@ use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 #[derive(Default)]
 pub struct Process {
     pub executable: Option<PathBuf>,
-    /// Its PATH variable.
-    pub path: Option<String>,
+    /// Empty if the process is unknown.
+    environment: Vec<String>,
     arguments: Vec<String>,
     working_folder: PathBuf,
 }
@@ -34,10 +34,14 @@ impl Process {
         arguments.first().filter(|it| it.contains("containerd"))?;
         Some(Self {
             executable: executable.exists().then_some(executable),
-            path: (list("environ").iter()).find_map(|it| it.strip_prefix("PATH=").map(Into::into)),
+            environment: list("environ"),
             working_folder: fs::read_link(entry("cwd")).ok()?,
             arguments,
         })
+    }
+
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        (self.environment.iter()).find_map(|it| it.strip_prefix(name)?.strip_prefix('='))
     }
 
     /// The value of a flag in any of Go's spellings: `-c x`, `--config x`, `--config=x`.

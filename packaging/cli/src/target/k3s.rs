@@ -1,16 +1,29 @@
 //! k3s and RKE2 generate containerd's config at every start, so we only say what to add.
 
 use anyhow::{Result, bail};
+use cdi::Settings;
+use toml::Table;
 
 use super::containerd::DROP_IN;
-use crate::config::effective::Effective;
+use crate::config::effective::{Effective, Handlers};
 use crate::config::register::Registration;
 use crate::config::tree::{self, Overlay};
 use crate::config::{DEFAULT_HANDLER, HANDLERS, cri_plugin};
 use crate::exit::Stop;
 use crate::node::Containerd;
 
-pub fn what_to_add(node: &Containerd, owner: &str, registration: &Registration) -> Result<Stop> {
+/// The generated file's handlers.
+pub fn handlers(node: &Containerd) -> Result<Handlers> {
+    Effective::new(node.tree(&Overlay::new())?.root().values.clone()).handlers()
+}
+
+/// `settings` are the keys that the shim's settings file needs.
+pub fn what_to_add(
+    node: &Containerd,
+    owner: &str,
+    registration: &Registration,
+    settings: &Table,
+) -> Result<Stop> {
     if let Some(binary) = node.binary().ok().filter(|it| it.ignores_runtime_path) {
         bail!(
             "this {owner}'s containerd {} ignores runtime_path: upgrade {owner}",
@@ -19,7 +32,8 @@ pub fn what_to_add(node: &Containerd, owner: &str, registration: &Registration) 
     }
     let tree = node.tree(&Overlay::new())?;
     let root = tree.root();
-    let handlers = Effective::new(root.values.clone()).handlers()?;
+    let handlers = handlers(node)?;
+    registration.ensure_one_default(&handlers, &tree)?;
     let section = registration.section(&handlers, &tree)?;
     let plugin = cri_plugin(root.version());
     let stem = if root.version() >= 3 {
@@ -58,6 +72,9 @@ pub fn what_to_add(node: &Containerd, owner: &str, registration: &Registration) 
             "take nvidia-container-runtime out of {owner}'s PATH (it makes {owner} define {taken:?} \
              itself), restart {owner} and run this command again for the rest, "
         );
+    }
+    for (key, value) in settings {
+        last_step += &format!("set `{key} = {value}` in {:?}, ", Settings::PATH);
     }
     Ok(Stop::ManagedElsewhere(format!(
         "{owner} generates {:?}, so nothing was changed. Copy the shim to {:?} with mode 0755, add \

@@ -1,6 +1,6 @@
 //! EKS on AL2023. `write_config` is a STAND-IN for nodeadm.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use testnode::{Node, Result, SHIM_PATH};
 
 use super::{assert_base_spec_applies, merge, runnable, write_base_spec};
@@ -12,14 +12,21 @@ use crate::operator::{
 const DROP_INS: &str = "/etc/eks/nodeadm.d";
 const WRAPPER: &str = "/usr/bin/nvidia-container-runtime";
 
+const MERGED: &str = "/run/eks/nodeadm/config.json";
+const VERSION_2: &str = "io.containerd.grpc.v1.cri";
+
 /// One handler, named for the AMI's kind, and no imports.
-fn template(node: &Node) -> String {
+fn template(node: &Node, version: u32) -> String {
     let (name, binary) = if node.exists(WRAPPER) {
         ("nvidia", WRAPPER)
     } else {
         ("runc", "/usr/sbin/runc")
     };
-    let (version, cri) = (node.version().0 + 1, plugin(node));
+    let cri = if version == 2 {
+        VERSION_2
+    } else {
+        plugin(node)
+    };
     format!(
         "version = {version}\nroot = '/var/lib/containerd'\nstate = '/run/containerd'\n\
          [grpc]\naddress = '/run/containerd/containerd.sock'\n\
@@ -35,7 +42,7 @@ fn template(node: &Node) -> String {
 /// Writes the root file anew from the template, the user data and the drop-in folder. Returns its
 /// text as EKS would have it.
 fn write_config(node: &Node, user_data: Option<String>) -> String {
-    let mut config = template(node).parse().unwrap();
+    let mut users = toml::Table::new();
     let drop_ins = node
         .list(DROP_INS)
         .into_iter()
@@ -47,13 +54,30 @@ fn write_config(node: &Node, user_data: Option<String>) -> String {
         let fragment = node_config["spec"]["containerd"]["config"]
             .as_str()
             .unwrap();
-        assert!(
-            fragment.contains(plugin(node)),
-            "nodeadm would take the wrong template"
-        );
-        merge(&mut config, fragment.parse().unwrap());
+        merge(&mut users, fragment.parse().unwrap());
     }
+    let text = users.to_string();
+    node.write(
+        MERGED,
+        json!({"spec": {"containerd": {"config": text}}}).to_string(),
+    );
+    let native = node.version().0 + 1;
+    let names_version_3 = text.contains("io.containerd.cri.v1.");
+    assert!(native == 3 || !names_version_3, "nodeadm would stop");
+    let version = if text.is_empty() || names_version_3 {
+        native
+    } else {
+        2
+    };
+    let mut config = template(node, version).parse().unwrap();
+    merge(&mut config, users);
     node.write(CONFIG, runnable(node, &config.to_string()));
+    if version != native {
+        node.write(
+            CONFIG,
+            node.run(&["containerd", "config", "migrate"]).success(),
+        );
+    }
     config.to_string()
 }
 
@@ -152,8 +176,39 @@ fn an_install_on_a_live_node_survives_nodeadms_rewrite() -> Result {
 #[test]
 fn the_systemd_cgroup_driver_is_inherited() {
     let node = start(stock(), |node| prepare(node, true));
-    node.write(CONFIG, template(&node));
+    node.write(CONFIG, template(&node, node.version().0 + 1));
     node.change(&["install", "--no-restart"]).success();
     node.restart_containerd();
     assert_systemd_driver_and_runc(&node, "runc");
+}
+
+#[test]
+fn version_2_settings_in_the_users_node_config_still_hold() -> Result {
+    let users = format!(
+        "apiVersion: node.eks.aws/v1alpha1\nkind: NodeConfig\nspec:\n  containerd:\n    config: |\n      \
+         [plugins.'{VERSION_2}']\n      max_container_log_line_size = 4321\n"
+    );
+    for is_drop_in in [false, true] {
+        let user_data = || (!is_drop_in).then(|| users.clone());
+        let node = start(stock(), |node| {
+            prepare(node, true);
+            if is_drop_in {
+                node.write(format!("{DROP_INS}/10-logs.yaml"), &users);
+            }
+            write_config(node, user_data());
+        });
+        let served = node.served();
+        assert_eq!(served["maxContainerLogLineSize"], 4321, "{served}");
+        for _ in 0..2 {
+            node.change(&["install"]).success();
+            write_config(&node, user_data());
+            node.restart_containerd();
+            assert_eq!(node.served()["maxContainerLogLineSize"], 4321);
+            node.assert_gpu_pod_works("")?;
+        }
+        assert_eq!(node.restarts(), 1);
+        node.change(&["uninstall"]).success();
+        assert_eq!(node.served(), served);
+    }
+    Ok(())
 }

@@ -1,7 +1,7 @@
 //! ACK Edge: no network, a version 2 file, NVIDIA's runtime as the default and no CDI spec.
 
 use serde_json::json;
-use testnode::{Driver, Image, Node, Result};
+use testnode::{Allocation, Driver, Image, Node, Result};
 
 use crate::operator::packages::deliver;
 use crate::operator::platforms::runnable;
@@ -70,12 +70,20 @@ fn an_offline_install_over_nvidias_default_handler() -> Result {
     let (files, config, served) = (node.files(), node.read(CONFIG), node.served());
 
     assert_exit(&node.change(&["install"]), 1, &["nvidia-ctk", "spec"]);
+    assert_exit(
+        &node.change(&["install", "--dry-run"]),
+        1,
+        &["+runtime_path", "spec"],
+    );
     node.write_program("/usr/bin/nvidia-ctk", OLD_NVIDIA_CTK);
     assert_exit(&node.change(&["install", "--dry-run"]), 0, &["nvidia-ctk"]);
     assert_eq!(
         (node.files(), node.list("/run/cdi")),
         (files.clone(), vec![])
     );
+    let fails = ["install", "--restart-command=false"];
+    assert_exit(&node.cli(&fails), 5, &["rolled back"]);
+    assert_eq!(node.list("/run/cdi"), [""; 0], "a rollback takes the spec");
     node.change(&["install"]).success();
     assert_both_names_work(&node)?;
     node.assert_plain_pod_works("runc")?;
@@ -96,5 +104,24 @@ fn an_offline_install_over_nvidias_default_handler() -> Result {
 
     node.change(&["uninstall"]).success();
     assert_eq!((node.files(), node.served()), (files, served));
+    Ok(())
+}
+
+#[test]
+fn the_guard_judges_by_a_draft_of_the_spec() -> Result {
+    let node = start(stock().driver(DRIVER), prepare);
+    node.sh(&format!("tar -xzf {} -C /opt", deliver(&node, ".tar.gz")));
+    node.write_program("/usr/bin/nvidia-ctk", OLD_NVIDIA_CTK);
+    // Only a spec says that GPU 1 has this UUID.
+    node.allocate(&[Allocation::new("fair", "main", &DRIVER.uuid(1))]);
+    for name in ["fair", "greedy"] {
+        let pod = node.pod().uid(name).namespace(name).run()?;
+        let container = pod.script("exec sleep 1000").name("main");
+        container.env("NVIDIA_VISIBLE_DEVICES=1").start()?;
+    }
+    let output = node.change(&["install"]);
+    assert_exit(&output, 3, &["greedy/"]);
+    assert!(!output.stderr.contains("fair/"), "{output:#?}");
+    assert_eq!(node.list("/run/cdi"), [""; 0]);
     Ok(())
 }

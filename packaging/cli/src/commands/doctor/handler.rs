@@ -100,7 +100,8 @@ fn gap(handlers: &Handlers) -> String {
 
 pub fn shim(node: &Containerd, bundled: Option<&[u8]>) -> Result<Vec<Finding>> {
     let served = node.served()?;
-    let Some(path) = served.by_name.values().find_map(Handler::our_shim) else {
+    let any = || served.by_name.values().find_map(Handler::our_shim);
+    let Some(path) = served.default_shim().or_else(any) else {
         return Ok(vec![Finding::error("no handler names the shim", INSTALL)]);
     };
     let version = program::run(Command::new(path).arg("-v"), QUERY_LIMIT);

@@ -8,7 +8,7 @@ mod specs;
 use std::fmt::{self, Display};
 
 use anyhow::Result;
-use cdi::{Settings, Specs};
+use cdi::Specs;
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 
@@ -65,7 +65,7 @@ pub struct Diagnosis {
 
 /// `bundled` is the shim that came with this command, if there is one.
 pub fn run(node: &Containerd, args: &DoctorArgs, bundled: Option<&[u8]>) -> Diagnosis {
-    let settings = Settings::load_or_default();
+    let settings = node.settings();
     let specs = std::cell::LazyCell::new(|| Specs::load(&settings.spec_dirs));
     let examine = |check| -> Result<Vec<Finding>> {
         Ok(match check {

@@ -1,21 +1,18 @@
 //! Makes sure that an install takes no GPU from anyone unawares.
 
-use std::path::Path;
-
 use anyhow::Result;
 use cdi::{GuardMode, Settings};
 use clap::ValueEnum;
+use toml::Table;
 
-use crate::config::document::{self, Document};
-use crate::config::edit::Edit;
-use crate::config::tree::Overlay;
 use crate::exit::Stop;
-use crate::files;
 use crate::node::{Container, requests};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum GuardChoice {
-    /// They do, from their next start
+    /// They do from their next start, if a kubelet created them; this is the default setting
+    Auto,
+    /// They do from their next start, in any pod
     Enforce,
     /// They keep them, and containerd's log names them
     Audit,
@@ -34,24 +31,24 @@ pub fn ensure_guard_takes_nothing(
     }
     Err(Stop::GuardUndecided(format!(
         "the allocation guard would refuse or cut the requests of these running containers when \
-         they next start:\n{lines}run again with --guard enforce to accept that, or with \
+         they next start:\n{lines}run again with --guard auto or --guard enforce to accept that, or with \
          --guard audit to honour such requests and log them"
     )))
 }
 
-/// The edit of the settings file that makes the choice last.
-pub fn guard_edit(choice: GuardChoice, settings: &Settings) -> Result<Option<Edit>> {
-    let (mode, word) = match choice {
-        GuardChoice::Enforce => (GuardMode::Enforce, "enforce"),
-        GuardChoice::Audit => (GuardMode::Audit, "audit"),
+/// The keys of the settings file that make the choice last.
+pub fn keys(choice: GuardChoice, settings: &Settings) -> Result<Table> {
+    let mode = match choice {
+        GuardChoice::Auto => GuardMode::Auto,
+        GuardChoice::Enforce => GuardMode::Enforce,
+        GuardChoice::Audit => GuardMode::Audit,
     };
     if settings.guard.mode == mode {
-        return Ok(None);
+        return Ok(Table::new());
     }
-    let path = Path::new(Settings::PATH);
-    let mut file = Document::parse(&files::read(path)?.unwrap_or("version = 1\n".into()))?;
-    document::set(file.table(&["guard"])?, "mode", &word.into())?;
-    Edit::to(path, Some(file.to_string()), &Overlay::new()).map(Some)
+    Ok(Table::try_from(
+        serde_json::json!({"guard": {"mode": mode}}),
+    )?)
 }
 
 /// A pod keeps the shim that it started with, also for containers that it starts later.

@@ -1,12 +1,12 @@
 //! `cdi-shim install`.
 
 mod guard;
+mod settings;
 mod spec;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
-use cdi::Settings;
+use anyhow::Result;
 use clap::{Args, ValueHint};
 
 use self::guard::GuardChoice;
@@ -14,16 +14,15 @@ use super::change_args::ChangeArgs;
 use crate::config::edit::Edit;
 use crate::config::effective::Handlers;
 use crate::config::register::Registration;
-use crate::config::tree::Overlay;
 use crate::config::{DEFAULT_HANDLER, SHIM_NAME};
+use crate::files;
 use crate::install::record::Record;
 use crate::install::report::{Report, Restart};
 use crate::install::shim_file::{self, ShimCopy};
 use crate::install::transaction::{Change, Transaction, Undo};
-use crate::node::Containerd;
-use crate::target::containerd::{ConfigChange, Service};
+use crate::node::{Containerd, Wrapper};
+use crate::target::containerd::{ConfigChange, Service, Start};
 use crate::target::k3s;
-use crate::{files, program};
 
 #[derive(Args)]
 pub struct InstallArgs {
@@ -45,90 +44,110 @@ pub struct InstallArgs {
 
 pub fn run(node: &Containerd, args: &InstallArgs, content: &[u8]) -> Result<Report> {
     let shim = args.bin_dir.join(SHIM_NAME);
-    let settings = Settings::load()?;
-    let mut registration = Registration {
-        as_type: false,
+    let registration = |wrappers: &[Wrapper], as_type| Registration {
         shim: &shim,
         runc: args.runc.as_deref(),
-        wrapped_runc: wrapped_runc(&settings, node.search_path()),
+        wrapped: (wrappers.iter())
+            .filter_map(|it| Some((it.binary.clone(), it.runtime(node.search_path())?.into())))
+            .collect(),
+        search_path: node.search_path(),
+        as_type,
     };
     if let Some(owner) = node.owner() {
-        return Err(k3s::what_to_add(node, owner, &registration)?.into());
+        let wrappers = Wrapper::all(node, &k3s::handlers(node)?)?;
+        let keys = settings::carried_over(node, &wrappers)?;
+        return Err(k3s::what_to_add(node, owner, &registration(&wrappers, false), &keys)?.into());
     }
     shim_file::ensure_reachable(&args.bin_dir)?;
     let service = Service::new(node, args.change.restart_policy())?;
-    let binary = &service.binary;
-    registration.as_type = binary.ignores_runtime_path;
     let transaction = (!args.change.dry_run)
         .then(|| Transaction::begin(&service))
         .transpose()?;
-
     let earlier = Record::load()?;
     ensure_same_places(&earlier, node, &shim)?;
-    let current = binary.evaluate(&node.tree(&Overlay::new())?)?;
-    ensure!(
-        !current.cri_disabled(),
-        "{:?} disables the CRI plugin, which is what has handlers: take it out of \
-         disabled_plugins and restart containerd",
-        node.config
-    );
+    let start = Start::read(&service, &earlier.registration)?;
     let served = match node.served() {
         Ok(served) => Some(served),
         Err(_) if args.change.no_restart || args.change.dry_run => None,
         Err(error) => return Err(error.context("start containerd first, or use --no-restart")),
     };
-    let live = served.as_ref().is_some_and(Handlers::mention_our_shim);
-
-    let plan = ConfigChange::new(node, binary, &registration, &earlier.registration, &current)?;
-    let handlers = plan.effective.handlers()?;
     let mut report = Report {
         dry_run: args.change.dry_run,
-        containerd: binary.version.clone(),
+        containerd: service.binary.version.clone(),
         default_handler: DEFAULT_HANDLER.into(),
         ..Report::default()
     };
+
+    let wrappers = Wrapper::all(node, &start.handlers)?;
+    let registration = registration(&wrappers, service.binary.ignores_runtime_path);
+    let config = ConfigChange::new(&service, &registration, &start)?;
+    let is_repeat = !earlier.registration.is_empty();
+    if !is_repeat {
+        report.check(registration.ensure_one_default(&start.handlers, &start.tree))?;
+    }
+    let mut keys = report.check(settings::carried_over(node, &wrappers))?;
     report
         .notes
-        .extend(spec::ensure_spec(&settings, args.change.dry_run)?);
-    let containers = if served.is_some() {
-        node.containers()?
-    } else {
-        Vec::new()
-    };
-    let first_time = !live && current.handlers()?.registered_shim().is_none();
-    let guard = match args.guard {
-        Some(choice) => guard::guard_edit(choice, &settings)?,
-        None if first_time => {
-            guard::ensure_guard_takes_nothing(&containers, &settings).map(|()| None)?
-        }
-        None => None,
-    };
+        .extend(settings::carried_note(&keys, &wrappers));
+    if let Some(choice) = args.guard {
+        keys.extend(guard::keys(choice, &node.settings().checked()?)?);
+    }
+    let (settings_edit, settings) = settings::with_keys(node, &keys)?;
+    let spec = report.check(spec::draft(&settings))?;
+    let preview = spec.preview(&settings)?;
+    report.notes.extend(spec.notes);
+
+    let containers = served
+        .as_ref()
+        .map_or(Ok(Vec::new()), |_| node.containers())?;
+    let is_default = |handlers: &Handlers| handlers.default_shim().is_some();
+    let first_time =
+        !served.as_ref().is_some_and(is_default) && !is_default(&start.current.handlers()?);
+    if first_time && args.guard.is_none() {
+        let verdict = guard::ensure_guard_takes_nothing(&containers, &preview.settings);
+        report.check(verdict.map_err(Into::into))?;
+    }
     report
         .notes
-        .extend(guard::older_pods_note(&containers, &settings));
+        .extend(guard::older_pods_note(&containers, &preview.settings));
 
     let copy = ShimCopy::needed(&shim, content);
-    let mut edits: Vec<_> = guard.iter().cloned().chain(plan.writes).collect();
-    let paths = edits.iter().map(|it| it.path.as_path()).chain([&*shim]);
-    let new_folders: Vec<_> = paths.flat_map(files::missing_folders).collect();
+    let shown: Vec<_> = settings_edit.iter().cloned().chain(config.writes).collect();
+    let paths = spec.edit.iter().chain(&shown).map(|it| it.path.as_path());
+    let new_folders: Vec<_> = paths
+        .chain([&*shim])
+        .flat_map(files::missing_folders)
+        .collect();
     let record = Record {
         config: Some(node.config.clone()),
-        registration: plan.registration,
-        settings: merged(earlier.settings, guard)?,
+        registration: config.registration,
+        hand_written: match is_repeat {
+            true => earlier.hand_written,
+            false => start.tree.handlers_on(&shim),
+        },
+        settings: merged(earlier.settings, settings_edit)?,
         shim: earlier.shim.or((!shim.exists()).then(|| shim.clone())),
-        folders: [earlier.folders, new_folders.clone()].concat(),
+        folders: union(earlier.folders, &new_folders),
     };
-    edits.insert(0, record.edit()?);
-    edits.retain(Edit::changes);
-
     if let Some(copy) = &copy {
         report.add(&shim, copy.replaces, true, None);
     }
-    report.add_edits(&edits);
-    let alters_config = plan.effective != current;
-    let stale = alters_config || !served.as_ref().is_some_and(|it| it.agree_with(&handlers));
-    let undo = if served.is_some() && !live && !args.change.no_restart {
-        undo_everything(&record, copy.clone())?
+    if let Some(edit) = spec.edit.as_ref().filter(|it| it.changes()) {
+        report.add(&edit.path, edit.before.is_some(), true, None);
+    }
+    report.add_edits(&shown);
+    let edits = [record.edit()?]
+        .into_iter()
+        .chain(spec.edit.clone())
+        .chain(shown);
+    let edits: Vec<_> = edits.filter(Edit::changes).collect();
+
+    let alters_config = config.effective != start.current;
+    let wanted = config.effective.handlers()?;
+    let stale = alters_config || !served.as_ref().is_some_and(|it| it.agree_with(&wanted));
+    let unproven = is_repeat && served.is_some_and(|it| !it.mention(&shim));
+    let undo = if unproven && !args.change.no_restart {
+        undo_everything(&record, spec.edit, copy.clone())?
     } else {
         Undo {
             edits: edits.clone(),
@@ -149,7 +168,7 @@ pub fn run(node: &Containerd, args: &InstallArgs, content: &[u8]) -> Result<Repo
 
 /// The shim has never served on this node, whatever an earlier `--no-restart` wrote. So the only
 /// state that is known to work is the one without it.
-fn undo_everything(record: &Record, copy: Option<ShimCopy>) -> Result<Undo> {
+fn undo_everything(record: &Record, spec: Option<Edit>, copy: Option<ShimCopy>) -> Result<Undo> {
     let stored = Edit {
         before: None,
         ..record.edit()?
@@ -161,6 +180,7 @@ fn undo_everything(record: &Record, copy: Option<ShimCopy>) -> Result<Undo> {
     Ok(Undo {
         edits: [
             &[stored][..],
+            spec.as_slice(),
             record.settings.as_slice(),
             &record.registration,
         ]
@@ -193,9 +213,11 @@ fn ensure_same_places(earlier: &Record, node: &Containerd, shim: &Path) -> Resul
     }
 }
 
-/// The runtime that NVIDIA's wrapper calls, by the name that its settings give it.
-fn wrapped_runc<'a>(settings: &'a Settings, search_path: &str) -> &'a str {
-    let mut candidates = settings.runtimes.iter();
-    let found = candidates.find(|name| program::find_in(name, search_path).is_some());
-    found.map_or("runc", String::as_str)
+fn union(mut folders: Vec<PathBuf>, more: &[PathBuf]) -> Vec<PathBuf> {
+    for folder in more {
+        if !folders.contains(folder) {
+            folders.push(folder.clone());
+        }
+    }
+    folders
 }

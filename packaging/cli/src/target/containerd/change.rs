@@ -7,13 +7,13 @@ use toml::{Table, Value};
 
 use super::nodeadm;
 use super::placement::{place, with_texts};
-use super::removal::without_edits;
+use super::service::Service;
+use super::start::Start;
 use crate::config::edit::Edit;
 use crate::config::effective::Effective;
 use crate::config::register::Registration;
 use crate::config::tree::Overlay;
 use crate::config::{DEFAULT_HANDLER, OPTIONS_FILE};
-use crate::node::{Binary, Containerd};
 use crate::{files, program};
 
 /// The registration, checked by the node's containerd before anything is written.
@@ -26,17 +26,10 @@ pub struct ConfigChange {
 }
 
 impl ConfigChange {
-    /// `earlier` is the registration of the last install.
-    pub fn new(
-        node: &Containerd,
-        binary: &Binary,
-        registration: &Registration,
-        earlier: &[Edit],
-        current: &Effective,
-    ) -> Result<Self> {
-        let bare = without_edits(&node.config, earlier)?;
-        let texts = place(registration, binary, &node.config, &bare)?;
-        let effective = binary.evaluate(&node.tree(&with_texts(&bare, &texts))?)?;
+    pub fn new(service: &Service, registration: &Registration, start: &Start) -> Result<Self> {
+        let (Service { node, binary, .. }, Start { bare, current, .. }) = (service, start);
+        let texts = place(registration, binary, start)?;
+        let effective = binary.evaluate(&node.tree(&with_texts(bare, &texts))?)?;
         let foreign = current.foreign_changes(&effective);
         ensure!(
             foreign.is_empty(),
@@ -60,9 +53,9 @@ impl ConfigChange {
 
         let mut edits = Vec::new();
         for (path, text) in texts {
-            let edit = Edit::to(&path, Some(keeping_equal_text(&path, text)?), &bare)?;
+            let edit = Edit::to(&path, Some(keeping_equal_text(&path, text)?), bare)?;
             if path == node.config {
-                edits.extend(nodeadm::fragment(&edit, &bare)?);
+                edits.extend(nodeadm::fragment(&edit, bare)?);
             }
             edits.push(edit);
         }

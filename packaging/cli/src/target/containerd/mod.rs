@@ -7,9 +7,11 @@ mod probe;
 mod removal;
 mod restart;
 mod service;
+mod start;
 
 pub use self::change::ConfigChange;
 pub use self::placement::DROP_IN;
 pub use self::removal::without_shim;
 pub use self::restart::RestartPolicy;
 pub use self::service::{Service, Serving};
+pub use self::start::Start;

@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use cdi::is_nvidia_wrapper;
 
+use super::nodeadm;
+use super::start::Start;
 use crate::config::document::{self, Document};
 use crate::config::effective::Effective;
 use crate::config::register::Registration;
 use crate::config::tree::{self, ConfigFile, Overlay, Tree};
-use crate::config::{DEFAULT_HANDLER, cri_plugin};
+use crate::config::{DEFAULT_HANDLER, HEADER, cri_plugin};
 use crate::files;
 use crate::node::Binary;
 
@@ -19,24 +21,21 @@ pub const DROP_IN: &str = "zz-cdi-shim.toml";
 /// New texts, in an order of writing that leaves a loadable config after each step.
 pub type Texts = Vec<(PathBuf, String)>;
 
-/// The texts that register the shim on the config that `root` and `overlay` describe.
-pub fn place(
-    registration: &Registration,
-    binary: &Binary,
-    root: &Path,
-    overlay: &Overlay,
-) -> Result<Texts> {
-    let tree = Tree::load(root, overlay)?;
+/// The texts that register the shim.
+pub fn place(registration: &Registration, binary: &Binary, start: &Start) -> Result<Texts> {
+    let tree = &start.tree;
     let root = versioned(tree.root(), binary)?;
     if binary.merges_imports && root.version() >= 2 {
-        let handlers = binary.evaluate(&tree)?.handlers()?;
-        let header = format!(
-            "# Written by `cdi-shim install`, removed by `cdi-shim uninstall`.\nversion = {}\n",
-            root.version()
-        );
-        let section = registration.section(&handlers, &tree)?;
-        let text = section.merged_into(&header, cri_plugin(root.version()))?;
-        return drop_in(&root, &text, overlay);
+        let section = registration.section(&start.handlers, tree)?;
+        let plugin = cri_plugin(root.version());
+        if nodeadm::migrates(&root) {
+            return Ok(vec![(
+                root.path.clone(),
+                section.merged_into(&root.text, plugin)?,
+            )]);
+        }
+        let header = format!("{HEADER}\nversion = {}\n", root.version());
+        return drop_in(&root, &section.merged_into(&header, plugin)?, &start.bare);
     }
 
     // The last file with a CRI table replaces the others' whole. The root gets the handlers as

@@ -1,6 +1,6 @@
 //! containerd's config without the shim.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
@@ -8,6 +8,7 @@ use crate::config::document::{self, Document};
 use crate::config::edit::Edit;
 use crate::config::revert::unregister;
 use crate::config::tree::{self, ConfigFile, Overlay};
+use crate::config::{DEFAULT_HANDLER, HEADER, SHIM_NAME};
 use crate::files;
 use crate::node::Containerd;
 
@@ -24,15 +25,37 @@ pub fn without_edits(root: &Path, registration: &[Edit]) -> Result<Overlay> {
 }
 
 /// As `without_edits`, and without the copies that others have made of our handlers.
-pub fn without_shim(node: &Containerd, registration: &[Edit]) -> Result<Overlay> {
+pub fn without_shim(
+    node: &Containerd,
+    registration: &[Edit],
+    hand_written: &[String],
+) -> Result<Overlay> {
     let mut restored = without_edits(&node.config, registration)?;
+    let shim = registered_shim(registration);
     for file in node.tree(&restored)?.files() {
-        let text = unregister(&file.text)?;
-        if text != file.text {
-            restored.insert(file.path.clone(), Some(text));
+        if let Some(shim) = &shim {
+            let text = unregister(&file.text, shim, hand_written)?;
+            if text != file.text {
+                restored.insert(file.path.clone(), Some(text));
+            }
+        } else if file.text.starts_with(HEADER) && file.text.contains(SHIM_NAME) {
+            // The record is lost, but this drop-in says whose it is.
+            restored.insert(file.path.clone(), None);
         }
     }
     Ok(restored)
+}
+
+fn registered_shim(registration: &[Edit]) -> Option<PathBuf> {
+    registration.iter().find_map(|edit| {
+        let file = ConfigFile::parse(&edit.path, edit.after.clone()?).ok()?;
+        Some(
+            file.handler(DEFAULT_HANDLER)?
+                .get("runtime_path")?
+                .as_str()?
+                .into(),
+        )
+    })
 }
 
 /// Whoever finds our import there does not add their own, so it stays while it loads a file.

@@ -3,14 +3,17 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use cdi::oci::bundle::shims_of;
 
 use super::probe::{probe_default_handler, remove_probes};
 use super::restart::{RestartPolicy, restart};
-use crate::config::OPTIONS_FILE;
-use crate::config::effective::Handlers;
-use crate::node::{Binary, Containerd, uses_our_shim};
+use crate::config::effective::{Handlers, is_copy};
+use crate::config::{OPTIONS_FILE, SHIM_NAME};
+use crate::node::{Binary, Containerd};
 use crate::output::progress;
 use crate::{files, interrupt};
+
+const UNTIL_RESTART: &str = "containerd serves the shim until its next restart";
 
 pub struct Service<'a> {
     pub node: &'a Containerd,
@@ -77,23 +80,32 @@ impl<'a> Service<'a> {
         Ok(())
     }
 
-    /// Why the shim must stay, if it must.
-    pub fn needs_shim(&self) -> Result<Option<String>> {
-        let configured = self.configured()?.mention_our_shim();
-        let served = self.node.served().is_ok_and(|it| it.mention_our_shim());
-        Ok((self.tasks_on_shim())
+    /// Why this copy of the shim must stay, if it must.
+    pub fn needs_shim(&self, shim: &Path) -> Result<Option<String>> {
+        let configured = self.configured()?.mention(shim);
+        let served = self.node.served().is_ok_and(|it| it.mention(shim));
+        Ok((self.tasks_on(shim))
             .or(configured.then(|| "containerd's config names it".into()))
-            .or(served.then(|| "containerd serves it until its next restart".into())))
+            .or(served.then(|| UNTIL_RESTART.into())))
     }
 
-    /// At its next start, containerd discards every task whose shim is missing.
-    pub fn tasks_on_shim(&self) -> Option<String> {
+    /// Why the shim's settings must stay, if they must. Every copy of the shim reads them.
+    pub fn needs_settings(&self) -> Result<Option<String>> {
+        let configured = self.configured()?;
+        let lingers = |it: Handlers| it.default_shim().is_some() && !it.agree_with(&configured);
+        let served = self.node.served().is_ok_and(lingers);
+        Ok((self.tasks_on(Path::new(SHIM_NAME))).or(served.then(|| UNTIL_RESTART.into())))
+    }
+
+    /// At its next start, containerd discards every task whose shim is missing. A bare name stands
+    /// for any copy.
+    pub fn tasks_on(&self, shim: &Path) -> Option<String> {
         let entries = |folder: PathBuf| folder.read_dir().into_iter().flatten().flatten();
         let tasks = entries(self.node.bundles())
             .flat_map(|namespace| entries(namespace.path()))
-            .filter(|bundle| uses_our_shim(&bundle.path()))
+            .filter(|bundle| shims_of(&bundle.path()).any(|it| is_copy(&it, shim)))
             .count();
-        (tasks > 0).then(|| format!("running pods or containers use it (tasks: {tasks})"))
+        (tasks > 0).then(|| format!("running pods or containers use the shim (tasks: {tasks})"))
     }
 
     /// Removes what only the shim's pods read.

@@ -1,0 +1,116 @@
+//! What an install writes to the shim's settings file.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use cdi::Settings;
+use toml::{Table, Value};
+
+use crate::config::document::{self, Document};
+use crate::config::edit::Edit;
+use crate::config::tree::Overlay;
+use crate::files;
+use crate::node::{Containerd, Wrapper};
+
+/// The keys with which the shim does as NVIDIA's runtime did under the handlers that it takes over.
+/// A key that the settings file has already is the operator's last word.
+pub fn carried_over(node: &Containerd, wrappers: &[Wrapper]) -> Result<Table> {
+    let Some(first) = wrappers.first() else {
+        return Ok(Table::new());
+    };
+    let ours = node.settings().checked()?;
+    let mut wanted = own_keys(&first.settings)?;
+    for wrapper in wrappers {
+        if let Some(key) = inexpressible(&wrapper.settings, &ours) {
+            bail!(
+                "{:?} takes {key} from {:?}, and the shim would take it from {:?}: make the two \
+                 files agree",
+                wrapper.binary,
+                wrapper.settings_file,
+                node.toolkit_file()
+            );
+        }
+        let differing = without(own_keys(&wrapper.settings)?, &wanted);
+        ensure!(
+            differing.is_empty(),
+            "{:?} and {:?} give the handlers different values of {:?}, and the shim has one for \
+             all: choose it in {:?}",
+            first.settings_file,
+            wrapper.settings_file,
+            Vec::from_iter(differing.keys()),
+            Settings::PATH
+        );
+    }
+    if let Some(mode) = first.fixed_mode() {
+        wanted.insert("mode".into(), Value::try_from(mode)?);
+    }
+    let chosen: Table = present_text()?.parse()?;
+    wanted.retain(|key, _| !chosen.contains_key(key));
+    Ok(without(wanted, &own_keys(&ours)?))
+}
+
+pub fn carried_note(keys: &Table, wrappers: &[Wrapper]) -> Option<String> {
+    let wrapper = wrappers.first().filter(|_| !keys.is_empty())?;
+    Some(format!(
+        "{:?} takes over {:?} from {:?}, so change them there from now on",
+        Settings::PATH,
+        Vec::from_iter(keys.keys()),
+        wrapper.binary
+    ))
+}
+
+/// The edit that adds these keys, and the settings that follow from it.
+pub fn with_keys(node: &Containerd, keys: &Table) -> Result<(Option<Edit>, Settings)> {
+    if keys.is_empty() {
+        return Ok((None, node.settings().checked()?));
+    }
+    let mut file = Document::parse(&present_text()?)?;
+    for (key, value) in keys {
+        document::set(file.table(&[])?, key, value)?;
+    }
+    let draft = tempfile::NamedTempFile::new()?;
+    std::fs::write(&draft, file.to_string())?;
+    let settings = Settings::load_from(&node.toolkit_file(), draft.path()).checked();
+    let settings = settings.with_context(|| format!("cannot add to {:?}", Settings::PATH))?;
+    let edit = Edit::to(
+        Path::new(Settings::PATH),
+        Some(file.to_string()),
+        &Overlay::new(),
+    )?;
+    Ok((Some(edit), settings))
+}
+
+fn present_text() -> Result<String> {
+    Ok(files::read(Path::new(Settings::PATH))?.unwrap_or("version = 1\n".into()))
+}
+
+/// Whatever NVIDIA's file can set, as our file spells it.
+fn own_keys(settings: &Settings) -> Result<Table> {
+    Ok(Table::try_from(serde_json::json!({
+        "accept-nvidia-visible-devices-as-volume-mounts": settings.accept_volume_mounts,
+        "accept-nvidia-visible-devices-envvar-when-unprivileged": settings.accept_env_when_unprivileged,
+        "annotation-prefixes": settings.annotation_prefixes,
+        "default-kind": settings.default_kind,
+        "disabled-hooks": settings.disabled_hooks,
+        "driver-root": settings.driver_root.as_deref().unwrap_or(Path::new("/")),
+        "ignore-imex-channel-requests": settings.ignore_imex_requests,
+        "mode": settings.mode,
+        "nvidia-ctk": settings.nvidia_ctk,
+        "runtimes": settings.runtimes,
+        "spec-dirs": settings.spec_dirs,
+        "swarm-resource": settings.swarm_variables.join(","),
+    }))?)
+}
+
+/// A key of NVIDIA's file in which the two differ, and that ours has no word for.
+fn inexpressible(theirs: &Settings, ours: &Settings) -> Option<&'static str> {
+    let groups = theirs.device_groups != ours.device_groups;
+    let features = theirs.generator_features != ours.generator_features;
+    (groups.then_some("no-additional-gids-for-device-nodes"))
+        .or(features.then_some("nvcdi-feature-flags"))
+}
+
+fn without(mut keys: Table, known: &Table) -> Table {
+    keys.retain(|key, value| known.get(key) != Some(value));
+    keys
+}

@@ -1,0 +1,283 @@
+//! What a handler or runtime had before `install`, it has afterwards, and again after `uninstall`.
+
+use testnode::{Driver, Handler, Image, Node, Result, SHIM_PATH, Shim};
+
+use super::{
+    BUNDLED_SHIM, Bystander, CLI, Operate, RESTART, SETTINGS, assert_exit, start, stock, stock_node,
+};
+
+const WRAPPER: &str = "/usr/local/nvidia/toolkit/nvidia-container-runtime";
+const WRAPPERS_FILE: &str =
+    "/usr/local/nvidia/toolkit/.config/nvidia-container-runtime/config.toml";
+const MARKERS_ONLY: &str = "accept-nvidia-visible-devices-envvar-when-unprivileged = false\n\
+    accept-nvidia-visible-devices-as-volume-mounts = true\n";
+
+fn handler(name: &str) -> Handler {
+    Handler::new(name, Shim::Stock)
+}
+
+/// A STAND-IN for the script that the GPU Operator puts in the place of NVIDIA's runtime.
+fn write_wrapper(node: &Node, path: &str, assignment: &str) {
+    node.write_program(
+        path,
+        format!("#! /bin/sh\n{assignment} \\\n\texec runc \"$@\"\n"),
+    );
+}
+
+fn operators_node() -> Node {
+    let wrapped = |name, suffix| handler(name).option("BinaryName", format!("{WRAPPER}{suffix}"));
+    let builder = stock()
+        .handler(wrapped("nvidia", ""))
+        .handler(wrapped("nvidia-cdi", ".cdi"));
+    start(builder, |node| {
+        for suffix in ["", ".cdi"] {
+            let assignment = format!("NVIDIA_CTK_CONFIG_FILE_PATH={WRAPPERS_FILE}");
+            write_wrapper(node, &format!("{WRAPPER}{suffix}"), &assignment);
+        }
+        node.write(WRAPPERS_FILE, MARKERS_ONLY);
+    })
+}
+
+#[test]
+fn the_gpu_operators_settings_hold() -> Result {
+    let node = operators_node();
+    let files = node.files();
+    assert_exit(&node.change(&["install", "--guard=audit"]), 0, &[SETTINGS]);
+    assert_exit(&node.change(&["install"]), 0, &["No file needs to change"]);
+    node.remove("/usr/local/nvidia");
+
+    node.served();
+    let pod = node.pod().run()?;
+    let marked = pod.container(&Image::debian(), &["nvidia-smi", "-L"]);
+    let marked = marked.mount("/dev/null", "/var/run/nvidia-container-devices/2", true);
+    assert_eq!(marked.run()?.success(), Driver::Mokka.listing(&[2]));
+    let greedy = pod
+        .script("ls /dev | grep -c nvidia; true")
+        .env("NVIDIA_VISIBLE_DEVICES=all");
+    assert_eq!(greedy.run()?.success(), "0\n");
+    pod.remove()?;
+
+    node.change(&["uninstall"]).success();
+    assert_eq!(node.files(), files);
+    Ok(())
+}
+
+#[test]
+fn a_wrappers_settings_are_found_or_named() {
+    let node = operators_node();
+    let preview = || node.change(&["install", "--dry-run"]);
+    let carried = "+accept-nvidia-visible-devices-as-volume-mounts = true";
+    let wrappers = |assignment: &str| {
+        write_wrapper(&node, WRAPPER, assignment);
+        write_wrapper(&node, &format!("{WRAPPER}.cdi"), assignment);
+    };
+    for computed in ["", "XDG_CONFIG_HOME=$(dirname $0)/.config"] {
+        wrappers(computed);
+        assert_exit(&preview(), 0, &[carried]);
+    }
+    node.remove(WRAPPERS_FILE);
+    assert_exit(&preview(), 1, &[WRAPPER, "absolute path"]);
+
+    let elsewhere = "/opt/my gpus/nvidia-container-runtime/config.toml";
+    wrappers("XDG_CONFIG_HOME='/opt/my gpus'");
+    let more =
+        "[nvidia-container-runtime.modes.cdi]\nannotation-prefixes = ['nvidia.cdi.k8s.io/']\n";
+    node.write(
+        elsewhere,
+        format!("\u{feff}{MARKERS_ONLY}{more}").replace('\n', "\r\n"),
+    );
+    assert_exit(
+        &preview(),
+        0,
+        &[carried, "+annotation-prefixes = [\"nvidia.cdi.k8s.io/\"]"],
+    );
+
+    // The file in /etc, which the wrapper never read, must not begin to count.
+    node.write(
+        "/etc/nvidia-container-runtime/config.toml",
+        "swarm-resource = 'GPUS'\n",
+    );
+    assert_exit(&preview(), 0, &["+swarm-resource = \"\""]);
+    node.remove("/etc/nvidia-container-runtime");
+
+    write_wrapper(&node, &format!("{WRAPPER}.cdi"), "");
+    assert_exit(
+        &node.change(&["install"]),
+        1,
+        &[elsewhere, "as-volume-mounts", SETTINGS],
+    );
+    node.write(
+        SETTINGS,
+        format!("{MARKERS_ONLY}annotation-prefixes = []\n"),
+    );
+    assert!(!preview().success().contains(SETTINGS));
+
+    node.write(
+        elsewhere,
+        "[features]\nno-additional-gids-for-device-nodes = true\n",
+    );
+    assert_exit(
+        &node.change(&["install"]),
+        1,
+        &[elsewhere, "no-additional-gids"],
+    );
+    node.write(elsewhere, "mode = [\n");
+    assert_exit(&node.change(&["install"]), 1, &[elsewhere, "line"]);
+    assert_eq!(node.restarts(), 0);
+}
+
+#[test]
+fn settings_are_those_of_containerds_environment() {
+    let node = start(
+        stock().launcher("env XDG_CONFIG_HOME=/opt/daemon"),
+        |node| {
+            node.write("/opt/daemon/nvidia-container-runtime/config.toml", "broken");
+        },
+    );
+    assert_exit(&node.change(&["install"]), 1, &["/opt/daemon"]);
+    assert_exit(
+        &node.cli(&["doctor", "--only=settings"]),
+        1,
+        &["/opt/daemon"],
+    );
+    node.sh("mv /opt/daemon /opt/caller");
+    node.run(&[
+        "env",
+        "XDG_CONFIG_HOME=/opt/caller",
+        CLI,
+        "install",
+        "--dry-run",
+        RESTART,
+    ])
+    .success();
+}
+
+#[test]
+fn a_handler_that_differs_from_the_default_is_named() {
+    let no_devices = "privileged_without_host_devices";
+    for (nvidia, default, words) in [
+        (
+            handler("nvidia").setting("snapshotter", "native"),
+            handler("runc"),
+            "snapshotter",
+        ),
+        (
+            handler("nvidia"),
+            handler("runc").setting(no_devices, true),
+            no_devices,
+        ),
+        (
+            handler("nvidia").option("Root", "/run/gpu"),
+            handler("runc").option("Root", "/run/plain"),
+            "options.Root",
+        ),
+        (
+            handler("nvidia").option("NoNewKeyring", false),
+            handler("runc").option("NoNewKeyring", true),
+            "NoNewKeyring = false",
+        ),
+        (
+            handler("nvidia").option("BinaryName", WRAPPER),
+            handler("runc"),
+            "\"/opt/crun\"",
+        ),
+    ] {
+        let node = start(stock().handler(nvidia).handler(default), |node| {
+            node.write(
+                WRAPPERS_FILE,
+                "[nvidia-container-runtime]\nruntimes = ['/opt/crun']\n",
+            );
+            node.write_program("/opt/crun", "#!/bin/sh\n");
+        });
+        let files = node.files();
+        assert_exit(&node.change(&["install"]), 1, &[words]);
+        assert_exit(
+            &node.change(&["install", "--dry-run"]),
+            1,
+            &[words, "+runtime_path"],
+        );
+        assert_eq!(node.files(), files);
+    }
+}
+
+#[test]
+fn the_other_handlers_keep_their_own_settings() {
+    let default = handler("runc")
+        .option("Root", "/run/plain")
+        .option("NoNewKeyring", true);
+    let legacy = (handler("nvidia-legacy").setting("snapshotter", "native"))
+        .option("Root", "/run/gpu")
+        .option("NoNewKeyring", false)
+        .option("BinaryName", "/opt/crun");
+    let node = start(stock().handler(default).handler(legacy), |_| ());
+    node.change(&["install"]).success();
+    let handlers = &node.served()["containerd"]["runtimes"];
+    let legacy = &handlers["nvidia-legacy"];
+    assert_eq!(legacy["runtimePath"], SHIM_PATH);
+    assert_eq!(legacy["snapshotter"], "native");
+    assert_eq!(legacy["options"]["Root"], "/run/gpu");
+    assert_eq!(legacy["options"]["NoNewKeyring"], false);
+    assert_eq!(legacy["options"]["BinaryName"], "/opt/crun");
+    assert_eq!(handlers["nvidia-cdi"]["options"]["Root"], "/run/plain");
+}
+
+#[test]
+fn hand_written_handlers_on_the_shim_come_back() -> Result {
+    for (name, path) in [
+        ("mine", BUNDLED_SHIM),
+        ("nvidia", BUNDLED_SHIM),
+        ("mine", SHIM_PATH),
+    ] {
+        let node = start(
+            stock().handler(handler(name).setting("runtime_path", path)),
+            |node| {
+                if path == SHIM_PATH {
+                    node.sh(&format!("cp {BUNDLED_SHIM} {SHIM_PATH}"));
+                }
+            },
+        );
+        let (files, served) = (node.files(), node.served());
+        let theirs = node.pod().handler(name).run()?;
+        node.change(&["install"]).success();
+        node.change(&["install"]).success();
+        for _ in 0..2 {
+            assert_exit(&node.change(&["uninstall"]), 0, &["no install wrote them"]);
+            assert_eq!(
+                (node.files(), node.served()),
+                (files.clone(), served.clone()),
+                "{name} on {path}"
+            );
+        }
+        assert_eq!(node.restarts(), 2);
+        theirs.remove()?;
+    }
+    Ok(())
+}
+
+#[test]
+fn uninstall_keeps_the_settings_while_a_pod_uses_the_shim() -> Result {
+    let node = stock_node();
+    let files = node.files();
+    node.allocate(&[]);
+    node.change(&["install", "--guard=audit"]).success();
+    let running = Bystander::start(&node)?;
+    for flags in [&["uninstall", "--no-restart"][..], &["uninstall"]] {
+        assert_exit(&node.change(flags), 0, &[&format!("{SETTINGS:?} stays")]);
+    }
+    // Nor does an install that fails take them.
+    assert_exit(&node.cli(&["install", "--restart-command=false"]), 5, &[]);
+    node.served();
+    let smi = running
+        .pod
+        .container(&Image::debian(), &["nvidia-smi", "-L"]);
+    let output = smi.env("NVIDIA_VISIBLE_DEVICES=1").run()?;
+    assert_eq!(output.success(), Driver::Mokka.listing(&[1]));
+    running.assert_alive_and_remove(&node)?;
+    assert_exit(
+        &node.change(&["uninstall"]),
+        0,
+        &[&format!("remove  {SETTINGS}")],
+    );
+    assert_eq!(node.files(), files);
+    Ok(())
+}
