@@ -1,6 +1,5 @@
 //! Times the `cdi` crate in this process, from reading `config.json` to having replaced it.
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::Duration;
@@ -77,11 +76,10 @@ fn write_config(rig: &Rig) -> Result<()> {
 }
 
 fn resolve(settings: &Path) -> Result<f64> {
-    let no_program = |_, _| Err(io::Error::other("the spec should need no renewal"));
     let ((config, settings), time) = timed(|| {
         let settings = Settings::load_from(&Settings::toolkit_path(), settings);
         let mut config = OciConfig::load(Path::new(ORIGINAL))?;
-        cdi::plan_with(&config, &settings, &no_program)?.apply(&mut config)?;
+        cdi::plan(&config, &settings)?.edit(&mut config)?;
         config.save(Path::new(EDITED)).map(|()| (config, settings))
     })?;
     let mut nodes = config.json()["linux"]["devices"]

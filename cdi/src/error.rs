@@ -42,6 +42,26 @@ pub enum Error {
         failure: Box<Error>,
         generation: Box<Error>,
     },
+    #[error("NVIDIA hook {hook:?}: {problem}; correct the CDI spec or generate it again")]
+    HookArguments { hook: String, problem: String },
+    #[error(
+        "NVIDIA hook {hook:?} has the unknown option {option:?}, and {program:?} is not there to \
+         run it; install that program or switch the hook off"
+    )]
+    UnknownHookOption {
+        hook: String,
+        option: String,
+        program: String,
+    },
+    #[error(
+        "a container in a user namespace cannot execute {program:?}, because {closed:?} is closed \
+         to other users; run chmod o+x on it, or install the shim in /usr/local/bin"
+    )]
+    ProgramOutOfReach { program: PathBuf, closed: PathBuf },
+    #[error("CRIU cannot be told of the mount at {0:?}, because of a character in that path")]
+    CriuPath(PathBuf),
+    #[error("the create was cancelled while it waited for a CDI spec")]
+    Cancelled,
     #[error("found none of the low-level runtimes {0:?}; install runc or set `runtimes`")]
     NoRuntime(Vec<String>),
 }

@@ -22,6 +22,9 @@ pub use guard::{Decision, GUARD_VARIABLE, guard_is_armed};
 pub use nvidia::{Extra, Request, Run, Source, generate_spec, is_index};
 pub use oci::OciConfig;
 pub use oci::edits::{Edits, ProcessEdits, StagedHook};
-pub use plan::{Plan, plan, plan_with, request_of, verdict};
+pub use plan::{
+    Criu, Launch, Layout, LeftOut, Maker, Plan, PlannedHook, PlannedMount, Planner, criu_variable,
+    plan, request_of, verdict,
+};
 pub use settings::{GuardMode, GuardSettings, Mode, Settings, is_nvidia_wrapper};
 pub use spec::{Definition, DeviceName, NVIDIA_GPU_KIND, SpecFile, Specs, is_uuid};

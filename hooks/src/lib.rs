@@ -1,22 +1,17 @@
-//! Prepares a container's root for the NVIDIA driver in one pass.
+//! The pass: prepares a container's root for the NVIDIA driver in one go.
 //!
-//! The crate has two halves that run in different processes. [`fold`] runs in the shim and turns
-//! the NVIDIA hooks of an OCI spec into a plan. The OCI runtime then starts the shim's binary as a
-//! hook, and [`run`] carries the plan out. Only that short-lived process parses image content.
+//! The shim plans what is to be done, as an [`input::PassInput`]. The OCI runtime then starts the
+//! shim's binary as a hook, and [`run`] carries that out. Only this short-lived process parses
+//! image content. Each folder imports only those after it: `pass`, `root`, `formats`, `input`.
 
-mod criu;
-mod error;
-mod fold;
 pub mod formats;
 pub mod input;
 mod pass;
 mod root;
 
-pub use criu::{Criu, criu_variable};
-pub use error::Error;
-pub use fold::{FoldOptions, Folded, fold};
 pub use pass::run;
-pub use pass::warnings::{FAILURE_PREFIX, take_warnings};
+pub use pass::warnings::{FAILURE_PREFIX, WARNINGS_FILE, take_warnings};
+pub use root::Root;
 
 /// The first argument with which the OCI runtime starts the shim's binary as the pass.
 pub const SUBCOMMAND: &str = "prepare-root";

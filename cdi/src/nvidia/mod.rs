@@ -3,6 +3,7 @@
 
 pub(crate) mod extras;
 mod generate;
+pub(crate) mod hook;
 mod mig;
 pub(crate) mod names;
 pub(crate) mod renewal;

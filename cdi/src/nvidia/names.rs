@@ -13,3 +13,9 @@ pub(crate) fn is_nvidia(kind: &str) -> bool {
     let vendor = kind.split_once('/').map_or("", |(vendor, _)| vendor);
     vendor == "nvidia.com" || vendor.ends_with(".nvidia.com")
 }
+
+/// Whether a path is a GPU's own node, such as `/dev/nvidia0`.
+pub(crate) fn is_gpu_path(path: &str) -> bool {
+    let name = path.strip_prefix("/dev/");
+    name.is_some_and(|name| hooks::input::is_gpu_node(name.as_bytes()))
+}

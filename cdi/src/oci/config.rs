@@ -29,10 +29,6 @@ impl OciConfig {
         &self.json
     }
 
-    pub fn json_mut(&mut self) -> &mut Value {
-        &mut self.json
-    }
-
     /// Replaces the file atomically, keeping its mode and owner.
     pub fn save(&self, path: &Path) -> Result<(), Error> {
         files::write_json(path, &self.json)
@@ -61,6 +57,11 @@ impl OciConfig {
     /// The hooks of one stage, such as `createContainer`.
     pub fn hooks(&self, stage: &str) -> &[Value] {
         items(&self.json["hooks"][stage])
+    }
+
+    /// The device nodes that the runtime is to make.
+    pub fn devices(&self) -> &[Value] {
+        items(&self.json["linux"]["devices"])
     }
 
     pub fn cgroups_path(&self) -> Option<&str> {

@@ -14,3 +14,7 @@ pub(crate) fn strings(list: &Value) -> impl DoubleEndedIterator<Item = &str> {
 pub(super) fn given(text: &Value) -> Option<&str> {
     text.as_str().filter(|text| !text.is_empty())
 }
+
+pub(crate) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}

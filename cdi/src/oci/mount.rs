@@ -2,13 +2,13 @@
 
 use serde_json::Value;
 
-use super::json::strings;
+use super::json::{strings, text};
 use crate::files::components;
 use crate::spec::is_bind;
 
 /// An absent or malformed field reads as empty.
 #[derive(Clone, Copy, Debug)]
-pub struct MountView<'a>(pub(super) &'a Value);
+pub struct MountView<'a>(pub(crate) &'a Value);
 
 impl<'a> MountView<'a> {
     pub fn source(self) -> &'a str {
@@ -31,6 +31,13 @@ impl<'a> MountView<'a> {
         is_bind(self.mount_type(), self.options())
     }
 
+    pub fn is_read_only(self) -> bool {
+        let last = self
+            .options()
+            .rfind(|it| matches!(*it, "ro" | "rro" | "rw"));
+        last.is_some_and(|last| last != "rw")
+    }
+
     /// The components of the destination.
     pub(crate) fn target(self) -> Vec<&'a str> {
         components(self.destination())
@@ -42,7 +49,7 @@ impl<'a> MountView<'a> {
     }
 
     fn text(self, field: &str) -> &'a str {
-        self.0[field].as_str().unwrap_or_default()
+        text(&self.0[field])
     }
 }
 
@@ -52,4 +59,11 @@ pub(crate) fn propagation<'a>(options: impl Iterator<Item = &'a str>) -> Option<
     kinds
         .filter(|kind| matches!(*kind, "shared" | "slave" | "private" | "unbindable"))
         .last()
+}
+/// In nearly every image `/var/run` is a link to `/run`.
+pub(crate) fn under_run<'a>(path: &'a [&'a str]) -> &'a [&'a str] {
+    match path {
+        ["var", "run", ..] => &path[1..],
+        _ => path,
+    }
 }

@@ -4,18 +4,22 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use hooks::input::only_graphics_needs;
 use indexmap::{IndexMap, IndexSet};
 use oci_spec::runtime as oci;
 
+use super::layout::{LeftOut, hook_environment};
+use crate::Error;
 use crate::error::quoted;
-use crate::files::{STANDARD_PATH, components};
+use crate::files::components;
 use crate::nvidia::names::is_nvidia;
+use crate::oci::OciConfig;
 use crate::oci::edits::{Edits, ProcessEdits, StagedHook};
 use crate::oci::propagation;
+use crate::settings::Settings;
 use crate::spec::catalog::how_to_write;
 use crate::spec::host::HostNode;
 use crate::spec::{ContainerEdits, DeviceNode, Hook, IntelRdt, Mount, name};
-use crate::{Error, OciConfig, Settings};
 
 /// Where an edit is written, for messages.
 #[derive(Clone, Copy)]
@@ -37,12 +41,14 @@ pub(crate) struct Collector<'a> {
     hooks: IndexSet<&'a Hook>,
     edits: Edits,
     warnings: Vec<String>,
+    left_out: Vec<LeftOut>,
     outdated: bool,
 }
 
 pub(crate) struct Collected {
     pub edits: Edits,
     pub warnings: Vec<String>,
+    pub left_out: Vec<LeftOut>,
     /// Whether something was left out that a fresh spec may have under another path.
     pub outdated: bool,
 }
@@ -59,6 +65,7 @@ impl<'a> Collector<'a> {
             hooks: IndexSet::new(),
             edits: Edits::default(),
             warnings: Vec::new(),
+            left_out: Vec::new(),
             outdated: false,
         }
     }
@@ -122,6 +129,7 @@ impl<'a> Collector<'a> {
         Ok(Collected {
             edits: self.edits,
             warnings: self.warnings,
+            left_out: self.left_out,
             outdated: self.outdated,
         })
     }
@@ -183,10 +191,10 @@ impl<'a> Collector<'a> {
         cause: &str,
     ) -> Result<(), Error> {
         let cause = format!("{source:?}: {cause}");
-        if is_nvidia(origin.kind) && is_for_graphics(target) {
+        if is_nvidia(origin.kind) && only_graphics_needs(Path::new(target)) {
             let spec = origin.spec.display();
-            let warning = format!("graphics may not work: {spec} lists {cause}");
-            self.warnings.push(warning);
+            let why = format!("graphics may not work: {spec} lists {cause}");
+            self.left_out.push(LeftOut::new(target, why));
             self.outdated = true;
             return Ok(());
         }
@@ -219,19 +227,14 @@ impl<'a> Collector<'a> {
         let shown = inside.iter().fold(source.to_owned(), |at, it| at.join(it));
         let identity = |path: &Path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
         if identity(&shown) != identity(Path::new(&mount.host_path)) {
-            self.warnings.push(format!(
-                "did not mount {}: it lies in the bidirectional volume {}, and would appear on the host",
-                quoted(path),
-                quoted(volume.destination())
-            ));
+            let volume = quoted(volume.destination());
+            let why = format!(
+                "it lies in the bidirectional volume {volume}, and would appear on the host"
+            );
+            self.left_out.push(LeftOut::new(path, why));
         }
         true
     }
-}
-
-fn is_for_graphics(path: &str) -> bool {
-    const FOLDERS: [&str; 6] = ["dri", "egl", "glvnd", "vulkan", "X11", "xorg"];
-    path == "/dev/nvidia-modeset" || path.split('/').any(|part| FOLDERS.contains(&part))
 }
 
 fn given(text: &str) -> Option<String> {
@@ -258,8 +261,7 @@ fn oci_mount(mount: &Mount, keep_private: bool) -> oci::Mount {
 }
 
 fn oci_hook(hook: &Hook) -> StagedHook {
-    // Under runc a hook with no environment inherits the container's, LD_PRELOAD included.
-    let env = given_list(&hook.env).unwrap_or_else(|| vec![format!("PATH={STANDARD_PATH}")]);
+    let env = given_list(&hook.env).unwrap_or_else(hook_environment);
     let mut converted = oci::Hook::default();
     converted
         .set_path(hook.path.as_str().into())

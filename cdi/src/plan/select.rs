@@ -5,12 +5,14 @@ use std::path::Path;
 use indexmap::IndexSet;
 
 use super::collect::{Collector, Origin};
-use crate::guard::Ruling;
+use super::model::Plan;
+use crate::Error;
+use crate::guard::{Decision, GUARD_VARIABLE, Ruling};
+use crate::nvidia::Extra;
+use crate::oci::OciConfig;
+use crate::settings::Settings;
 use crate::spec::name::{ALL, NONE, NVIDIA_GPU_KIND};
-use crate::spec::{ContainerEdits, Device, Spec};
-use crate::{
-    Decision, DeviceName, Error, Extra, GUARD_VARIABLE, OciConfig, Plan, Settings, SpecFile, Specs,
-};
+use crate::spec::{ContainerEdits, Device, DeviceName, Spec, SpecFile, Specs};
 
 pub(crate) enum Failure {
     /// No spec defines these. Explaining that reads every file, so it waits for the last try.
@@ -78,6 +80,7 @@ pub(crate) fn select(
     // A broken file may have been meant to override the ones that were used.
     plan.warnings.extend(specs.problems());
     plan.warnings.extend(collected.warnings);
+    plan.left_out = collected.left_out;
     plan.edits = collected.edits;
     plan.decision = Some(ruling.decision.clone());
     plan.devices = devices.into_iter().collect();

@@ -132,7 +132,7 @@ fn sources_are_checked_against_the_host() {
         &["nvidia.yaml", "device \"0\"", "/dev/gone", "cdi generate"],
     );
     let plan = with_node(json!({"path": "/dev/dri/card1", "hostPath": "/dev/gone"})).unwrap();
-    assert_mentions(&plan.warnings()[0], &["graphics", "/dev/gone"]);
+    assert_mentions(&plan.left_out[0].why, &["graphics", "/dev/gone"]);
 }
 
 #[test]
@@ -153,7 +153,7 @@ fn no_mount_is_made_on_a_shared_volume() {
         volume("/run", "rprivate"),
         volume("/shared/private", "rprivate"),
     ]);
-    assert_eq!(node.plan(&config).unwrap().mount_destinations().len(), 4);
+    assert_eq!(node.plan(&config).unwrap().edits.mounts.len(), 4);
     config["linux"]["rootfsPropagation"] = "rshared".into();
     let edited = node.edited(&config);
     assert_eq!(
@@ -165,8 +165,8 @@ fn no_mount_is_made_on_a_shared_volume() {
         json!(["ro", "bind", "rprivate"])
     );
     assert_mentions(
-        &node.plan(&config).unwrap().warnings()[0],
-        &["/shared/in/side"],
+        &node.plan(&config).unwrap().left_out[0].to_string(),
+        &["/shared/in/side", "bidirectional"],
     );
 }
 
@@ -206,9 +206,9 @@ fn a_recorded_plan_reads_back() {
     let plan = node.plan(&asking("0,GPU-abc1")).unwrap();
     plan.record(&bundle).unwrap();
     assert_eq!(Plan::recorded(&bundle), Ok(Some(plan)));
-    node.write("cdi-plan.json", r#"{"version": 2, "plan": 7}"#);
+    node.write("cdi-plan.json", r#"{"version": 3, "plan": 7}"#);
     assert_mentions(
         &Plan::recorded(&bundle).unwrap_err().to_string(),
-        &["version 2"],
+        &["version 3"],
     );
 }

@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use cdi::{Error, OciConfig, Plan, Settings};
+use cdi::{Error, Launch, OciConfig, Plan, Planner, Run, Settings};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -114,14 +114,22 @@ impl Node {
 
     /// Plans as the shim does, on a node where `nvidia-ctk` must not be run.
     pub fn create(&self, config: &Value) -> Result<Plan, Error> {
-        let run = |command, _| panic!("ran {command:?}");
-        cdi::plan_with(&config.clone().into(), &self.settings, &run)
+        self.create_with(config, &|command, _| panic!("ran {command:?}"))
+    }
+
+    pub fn create_with(&self, config: &Value, run: Run) -> Result<Plan, Error> {
+        let config = config.clone().into();
+        let mut planner = Planner::new(&config, &self.settings)?;
+        planner.await_writers(&|| false)?;
+        planner.renew_stale_spec(run, &|| false)?;
+        planner.await_missing_spec(&|| false)?;
+        planner.into_plan(&Launch::imagined())
     }
 
     #[track_caller]
     pub fn edited(&self, config: &Value) -> Value {
         let mut edited = OciConfig::from(config.clone());
-        self.plan(config).unwrap().apply(&mut edited).unwrap();
+        self.plan(config).unwrap().edit(&mut edited).unwrap();
         edited.json().clone()
     }
 

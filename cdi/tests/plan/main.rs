@@ -3,6 +3,8 @@
 mod edits;
 mod fixture;
 mod guard;
+mod handover;
+mod layout;
 mod properties;
 mod renewal;
 mod requests;

@@ -125,9 +125,9 @@ fn edits_are_idempotent() {
     for_random_containers(|seed, node, config| {
         let plan = node.plan(&config).unwrap();
         let mut edited = OciConfig::from(config);
-        plan.apply(&mut edited).unwrap();
+        plan.edit(&mut edited).unwrap();
         let once = edited.json().to_string();
-        plan.apply(&mut edited).unwrap();
+        plan.edit(&mut edited).unwrap();
         assert_eq!(
             edited.json().to_string(),
             once,
@@ -147,7 +147,7 @@ fn unknown_fields_survive() {
         let (path, before) = (node.path("config.json"), config.to_string());
         fs::write(&path, &before).unwrap();
         let mut edited = OciConfig::load(&path).unwrap();
-        node.plan(&config).unwrap().apply(&mut edited).unwrap();
+        node.plan(&config).unwrap().edit(&mut edited).unwrap();
         edited.save(&path).unwrap();
         let after = fs::read_to_string(&path).unwrap();
         assert_ne!(after, before);
@@ -261,7 +261,7 @@ fn a_config_of_any_shape_is_saved_as_it_was_read() {
         let mut json = config.json().clone();
         json[key] = some(&mut rng, variable)[0].clone();
         let mut config = OciConfig::from(json);
-        let applied = plan.apply(&mut config);
+        let applied = plan.edit(&mut config);
         let path = node.path("config.json");
         config.save(&path).unwrap();
         let saved = OciConfig::load(&path).unwrap();

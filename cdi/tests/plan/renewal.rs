@@ -35,7 +35,7 @@ fn last_value<'a>(command: &'a Command, flag: &str) -> &'a str {
 }
 
 fn create(node: &Node, request: &str, runs: &AtomicU32, spec: &Value) -> Result<Plan, Error> {
-    cdi::plan_with(&asking(request).into(), &node.settings, &|command, _| {
+    node.create_with(&asking(request), &|command, _| {
         runs.fetch_add(1, Ordering::Relaxed);
         fs::write(last_value(&command, "--output"), spec.to_string())?;
         exit(0, "")
@@ -83,7 +83,7 @@ fn a_failed_run_keeps_the_old_spec_and_says_why() {
     let before = fs::read(node.path(SPEC)).unwrap();
     let fail = |outcome: &dyn Fn(&str) -> io::Result<Output>| {
         let run = |command, _| outcome(last_value(&command, "--output"));
-        let error = cdi::plan_with(&asking("7").into(), &node.settings, &run).unwrap_err();
+        let error = node.create_with(&asking("7"), &run).unwrap_err();
         assert_eq!(fs::read(node.path(SPEC)).unwrap(), before);
         error.to_string()
     };

@@ -5,34 +5,41 @@ use std::path::Path;
 /// The driver's parameters, at the same path on the host and in a container.
 pub const PARAMS_PATH: &str = "/proc/driver/nvidia/params";
 
-const DIRECTORIES: [&str; 10] = [
-    "/dev/dri",
-    "/vulkan/",
-    "/vulkansc/",
-    "/glvnd/",
-    "/egl/",
-    "/gbm/",
-    "/X11/",
-    "/xorg/",
-    "/vdpau/",
+const GRAPHICS_FOLDERS: [&str; 11] = [
+    "dri", "egl", "gbm", "glvnd", "vdpau", "vulkan", "vulkansc", "wine", "X11", "xorg",
     // The toolkit finds OpenCL's vendor file along with the graphics files.
-    "/OpenCL/",
+    "OpenCL",
 ];
-const NAME_PREFIXES: [&str; 14] = [
-    "libGL",
+/// Each is the start of a name.
+const GRAPHICS_FILES: [&str; 28] = [
     "libEGL",
+    "libGL",
+    "libOpenGL",
     "libglx",
     "libvdpau",
     "libnvoptix",
     "nvoptix",
-    "libnvidia-gl",
-    "libnvidia-egl",
     "libnvidia-allocator",
+    "libnvidia-cbl",
+    "libnvidia-egl",
     "libnvidia-fbc",
+    "libnvidia-gl",
+    "libnvidia-gtk",
+    "libnvidia-ifr",
+    "libnvidia-ngx",
+    "libnvidia-present",
     "libnvidia-rtcore",
+    "libnvidia-tls",
     "libnvidia-vksc",
     "libnvidia-vulkan",
     "libnvidia-wayland",
+    "nvidia-application-profiles",
+    "nvidia-drm",
+    "nvidia-modeset",
+    "nvidia.icd",
+    "nvidia_drv",
+    "nvidia_icd",
+    "nvidia_layers",
 ];
 
 /// Whether a name in `/dev` is `nvidia` and a number.
@@ -45,6 +52,6 @@ pub fn is_gpu_node(name: &[u8]) -> bool {
 pub fn only_graphics_needs(path: &Path) -> bool {
     let path = path.to_string_lossy();
     let name = path.rsplit('/').next().unwrap_or_default();
-    NAME_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
-        || DIRECTORIES.iter().any(|directory| path.contains(directory))
+    GRAPHICS_FILES.iter().any(|start| name.starts_with(start))
+        || path.split('/').any(|part| GRAPHICS_FOLDERS.contains(&part))
 }

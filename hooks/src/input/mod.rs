@@ -10,7 +10,6 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 pub use self::driver::{PARAMS_PATH, is_gpu_node, only_graphics_needs};
-use crate::Error;
 
 /// The hooks that the pass carries out.
 pub const HOOK_NAMES: [&str; 6] = [
@@ -25,7 +24,15 @@ const VERSION: &str = "v1";
 /// Linux refuses a single argument of 128 KiB, and a character takes up to four bytes.
 const CHARACTERS_PER_ARGUMENT: usize = 30_000;
 
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the input of the hook pass is unusable: {0}")]
+    Malformed(#[from] serde_json::Error),
+    #[error("the input of the hook pass has version {0:?}, which only a later release reads")]
+    Version(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PassInput {
     pub bundle: PathBuf,
@@ -84,8 +91,39 @@ fn is_false(value: &bool) -> bool {
     !value
 }
 
+impl Bind {
+    /// How the pass's warning begins if it cannot make this mount.
+    pub fn failure(&self) -> String {
+        format!("cannot mount {:?} at {:?}", self.source, self.destination)
+    }
+}
+
+impl Step {
+    /// The name of the hook that it stands for.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::CreateSymlinks(_) => "create-symlinks",
+            Self::EnableCudaCompat(_) => "enable-cuda-compat",
+            Self::UpdateLdcache(_) => "update-ldcache",
+            Self::UpdateApplicationProfile(_) => "update-application-profile",
+            Self::Chmod { .. } => "chmod",
+        }
+    }
+}
+
 impl PassInput {
-    /// The arguments that follow the subcommand: the version, then the plan as JSON in pieces.
+    /// The names of the hooks that it stands for, in the order in which they are carried out.
+    pub fn hook_names(&self) -> Vec<&'static str> {
+        let cover = self
+            .params
+            .iter()
+            .map(|_| "disable-device-node-modification");
+        let mut names: Vec<_> = cover.chain(self.steps.iter().map(Step::name)).collect();
+        names.dedup();
+        names
+    }
+
+    /// The arguments that follow the subcommand: the version, then the input as JSON in pieces.
     pub fn to_arguments(&self) -> Result<Vec<String>, Error> {
         let text = serde_json::to_string(self)?;
         let mut arguments = vec![VERSION.to_owned()];
@@ -103,7 +141,7 @@ impl PassInput {
             version if version == VERSION => {
                 Ok(serde_json::from_str(&String::from_iter(arguments))?)
             }
-            version => Err(Error::PlanVersion(version)),
+            version => Err(Error::Version(version)),
         }
     }
 }

@@ -79,9 +79,7 @@ impl<'a> Pass<'a> {
 
     fn make_mounts(&mut self) -> Result<()> {
         for bind in &self.input.mounts {
-            let made = mount::bind(&self.root, bind).with_context(|| {
-                format!("cannot mount {:?} at {:?}", bind.source, bind.destination)
-            });
+            let made = mount::bind(&self.root, bind).with_context(|| bind.failure());
             self.excuse(made, || bind.optional)?;
         }
         match &self.input.params {

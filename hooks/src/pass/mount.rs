@@ -9,6 +9,8 @@ use nix::libc;
 use nix::mount::{MsFlags, mount};
 use nix::sys::stat::Mode;
 use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
+use rustix::fs::CWD;
+use rustix::mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree};
 
 use super::syscalls;
 use crate::input::Bind;
@@ -92,7 +94,11 @@ impl Source {
 
     fn attach(&self, root: &Root, bind: &Bind, target: &OwnedFd) -> io::Result<()> {
         let source = match self {
-            Self::Tree(tree) => return Ok(syscalls::attach(&tree.fd, target)?),
+            Self::Tree(tree) => {
+                let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH
+                    | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+                return Ok(move_mount(&tree.fd, c"", target, c"", flags)?);
+            }
             Self::Path(source) => source,
         };
         let recursion = if bind.recursive {
@@ -123,7 +129,9 @@ impl Source {
 }
 
 fn detached_tree(bind: &Bind) -> io::Result<Handle> {
-    let tree = Handle::new(syscalls::clone_tree(&bind.source, bind.recursive)?)?;
+    let mut flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+    flags.set(OpenTreeFlags::AT_RECURSIVE, bind.recursive);
+    let tree = Handle::new(open_tree(CWD, &bind.source, flags)?)?;
     let propagation = if bind.private { libc::MS_PRIVATE } else { 0 };
     let mut attributes = libc::mount_attr {
         attr_set: 0,

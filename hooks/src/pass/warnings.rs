@@ -1,14 +1,12 @@
 //! The way back from the pass to the shim's log. runc discards a successful hook's output.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use crate::Error;
-
 /// One warning a line, in the bundle.
-const FILE: &str = "hook-warnings";
+pub const WARNINGS_FILE: &str = "hook-warnings";
 /// Begins the warning that says why the pass failed.
 pub const FAILURE_PREFIX: &str = "the hook pass failed: ";
 const MAX_WARNINGS: usize = 32;
@@ -63,23 +61,14 @@ impl Warnings {
             .append(true)
             .create(true)
             .mode(0o600)
-            .open(bundle.join(FILE))?;
+            .open(bundle.join(WARNINGS_FILE))?;
         file.write_all((self.lines.join("\n") + "\n").as_bytes())
     }
 }
 
-/// Makes the file ahead of time, because a user namespace's root cannot create one in the bundle.
-/// The bundle's own mode keeps everyone else away from it.
-pub fn open_to_user_namespace(bundle: &Path) -> Result<(), Error> {
-    let path = bundle.join(FILE);
-    File::create(&path)
-        .and_then(|file| file.set_permissions(Permissions::from_mode(0o622)))
-        .map_err(Error::io("create", &path))
-}
-
 /// Returns what the pass had to say about the container of this bundle, once.
 pub fn take_warnings(bundle: &Path) -> Vec<String> {
-    let path = bundle.join(FILE);
+    let path = bundle.join(WARNINGS_FILE);
     let mut text = Vec::new();
     let read = File::open(&path).and_then(|file| file.take(MAX_FILE_SIZE).read_to_end(&mut text));
     match read.and_then(|_| fs::remove_file(&path)) {

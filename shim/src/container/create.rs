@@ -39,6 +39,8 @@ impl Container {
             settings: &settings,
             program: &context.program,
             restoring: !request.checkpoint.is_empty(),
+            rootfs: &request.rootfs,
+            caller,
         };
         let container = Self::prepare(context, request, &injection)?;
         let made = container.make(request, caller);
@@ -62,7 +64,7 @@ impl Container {
         let mut options = Options::decode(request.options.as_ref())?;
         options.binary_name = runc::locate(&options.binary_name, settings)?;
         let runtime = runc::identify(&options.binary_name);
-        let exec_edits = injection.apply(&mut config)?;
+        let exec_edits = injection.apply(&mut config, runtime)?;
         let facts = ConfigFacts::of(&config);
         options
             .systemd_cgroup

@@ -1,14 +1,17 @@
-//! Gives a container its devices: the plan from `cdi`, then NVIDIA's hooks folded into one pass.
+//! Gives a container its devices: makes the plan, applies it and records it.
 
 use std::path::Path;
 use std::time::Instant;
 
 use anyhow::Result;
-use cdi::{OciConfig, ProcessEdits, Settings};
+use cdi::oci::Runtime;
+use cdi::{Launch, OciConfig, Plan, Planner, ProcessEdits, Settings};
+use containerd_shim::protos::api::Mount;
 
 use crate::sys::caller::Caller;
 use crate::sys::program;
 use crate::task::bundle::Bundle;
+use crate::task::error::or_warn;
 
 pub struct Injection<'a> {
     pub id: &'a str,
@@ -17,35 +20,25 @@ pub struct Injection<'a> {
     /// The shim's own binary, which runs the pass.
     pub program: &'a Path,
     pub restoring: bool,
+    pub rootfs: &'a [Mount],
+    pub caller: &'a Caller,
 }
 
 impl Injection<'_> {
     /// Edits the bundle's `config.json`, and returns the edits that each exec needs again.
-    pub fn apply(&self, config: &mut OciConfig) -> Result<ProcessEdits> {
+    pub fn apply(&self, config: &mut OciConfig, runtime: Runtime) -> Result<ProcessEdits> {
         let began = Instant::now();
-        let run = |command, limit| program::output(command, &Caller::with_patience(limit));
-        let plan = cdi::plan_with(config, self.settings, &run).inspect_err(|error| {
+        let plan = self.plan(config, runtime).inspect_err(|error| {
             let micros = began.elapsed().as_micros();
             log::warn!(container = self.id, micros; "device request failed: {error}");
         })?;
-        plan.apply(config)?;
-        let folded = hooks::fold(
-            config.json_mut(),
-            &hooks::FoldOptions {
-                program: self.program,
-                bundle: self.bundle.path(),
-                disabled: &self.settings.disabled_hooks,
-                shortcuts: self.settings.shortcuts,
-                movable_mounts: &plan.mount_destinations(),
-                restoring: self.restoring,
-            },
-        )?;
-        if folded.changed || !plan.is_empty() {
-            config.save(&self.bundle.config())?;
+        plan.apply(config, self.bundle.path())?;
+
+        warn(self.id, plan.warnings());
+        for left_out in plan.left_out.iter().filter(|it| !it.routine) {
+            log::warn!(container = self.id; "left out {left_out}");
         }
-        warn(self.id, plan.warnings().iter().chain(&folded.warnings));
         if let Some(summary) = plan.summary() {
-            plan.record(self.bundle.path())?;
             let (plan, micros) = (
                 serde_json::to_string(&summary)?,
                 began.elapsed().as_micros(),
@@ -54,6 +47,24 @@ impl Injection<'_> {
         }
         Ok(plan.process_edits())
     }
+
+    /// The steps in the middle do nothing unless a spec is being written, is stale or is missing.
+    fn plan(&self, config: &OciConfig, runtime: Runtime) -> Result<Plan, cdi::Error> {
+        let cancelled = || self.caller.has_left();
+        let run = |command, limit| program::output(command, &Caller::with_patience(limit));
+        let mut planner = Planner::new(config, self.settings)?;
+        planner.await_writers(&cancelled)?;
+        planner.renew_stale_spec(&run, &cancelled)?;
+        planner.await_missing_spec(&cancelled)?;
+        let is_read_only = |mount: &Mount| mount.options.iter().any(|option| option == "ro");
+        planner.into_plan(&Launch {
+            runtime,
+            bundle: self.bundle.path(),
+            program: self.program,
+            restoring: self.restoring,
+            read_only_snapshot: self.rootfs.iter().any(is_read_only),
+        })
+    }
 }
 
 /// runc discards the output of a hook that succeeds, so the pass leaves its warnings for us.
@@ -61,6 +72,9 @@ impl Injection<'_> {
 pub fn report_hook_warnings<T>(id: &str, bundle: &Bundle, outcome: Result<T>) -> Result<T> {
     let warnings = hooks::take_warnings(bundle.path());
     warn(id, &warnings);
+    if outcome.is_ok() && !warnings.is_empty() {
+        or_warn(Plan::record_pass_warnings(bundle.path(), &warnings).map_err(anyhow::Error::from));
+    }
     let failure = warnings
         .iter()
         .find_map(|line| line.strip_prefix(hooks::FAILURE_PREFIX));
@@ -72,7 +86,7 @@ pub fn report_hook_warnings<T>(id: &str, bundle: &Bundle, outcome: Result<T>) ->
     })
 }
 
-fn warn<'w>(id: &str, warnings: impl IntoIterator<Item = &'w String>) {
+fn warn(id: &str, warnings: &[String]) {
     for warning in warnings {
         log::warn!(container = id; "{warning}");
     }

@@ -6,7 +6,6 @@ mod mounts;
 mod process;
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::Path;
 
 use oci_spec::runtime::{Hook, LinuxDevice, LinuxDeviceCgroup, LinuxIntelRdt, Mount};
 use serde::{Deserialize, Serialize};
@@ -16,6 +15,16 @@ use super::{OciConfig, items, strings};
 use crate::Error;
 
 pub use process::ProcessEdits;
+
+/// The stages of hooks, in the order in which they run.
+pub(crate) const STAGES: [&str; 6] = [
+    "prestart",
+    "createRuntime",
+    "createContainer",
+    "startContainer",
+    "poststart",
+    "poststop",
+];
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -40,16 +49,11 @@ pub struct StagedHook {
 }
 
 impl Edits {
+    /// Makes every edit but those to mounts and hooks, which the plan arranges first.
     pub(crate) fn apply(&self, config: &mut OciConfig) -> Result<(), Error> {
-        let shared_root = config.has_shared_root();
         let json = &mut config.json;
-        if self.remove_legacy_hook {
-            list_at(json, &["hooks", "prestart"])?.retain(|hook| !is_legacy_hook(hook));
-        }
         self.process.apply_to_init(json)?;
         devices::apply(&self.devices, &self.device_rules, json)?;
-        mounts::apply(&self.mounts, shared_root, json)?;
-        self.apply_hooks(json)?;
         for (interface, name) in &self.net_devices {
             *value_at(json, &["linux", "netDevices", interface, "name"])? = name.as_str().into();
         }
@@ -59,12 +63,19 @@ impl Edits {
         Ok(())
     }
 
-    fn apply_hooks(&self, json: &mut Value) -> Result<(), Error> {
-        let mut stages: Vec<_> = self.hooks.iter().map(|it| &*it.stage).collect();
-        stages.sort_unstable();
-        stages.dedup();
-        for stage in stages {
-            let list = list_at(json, &["hooks", stage])?;
+    /// The config's mounts and these, in the order in which they are to be made.
+    pub(crate) fn merged_mounts(&self, config: &OciConfig) -> Result<Vec<Value>, Error> {
+        mounts::merged(&self.mounts, config)
+    }
+
+    /// The config's hooks and then these, each with its stage.
+    pub(crate) fn merged_hooks(
+        &self,
+        config: &OciConfig,
+    ) -> Result<Vec<(&'static str, Value)>, Error> {
+        let mut merged = Vec::new();
+        for stage in STAGES {
+            let mut list = config.hooks(stage).to_vec();
             let places = list.iter().enumerate();
             let present: HashMap<_, _> = places.map(|(at, it)| (command_line(it), at)).collect();
             for staged in self.hooks.iter().filter(|staged| staged.stage == stage) {
@@ -84,6 +95,28 @@ impl Edits {
                 }
                 list.push(hook);
             }
+            merged.extend(list.into_iter().map(|hook| (stage, hook)));
+        }
+        Ok(merged)
+    }
+}
+
+impl OciConfig {
+    pub(crate) fn set_mounts(&mut self, mounts: Vec<Value>) -> Result<(), Error> {
+        if !mounts.is_empty() || self.mounts().len() > 0 {
+            *list_at(&mut self.json, &["mounts"])? = mounts;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn set_hooks(&mut self, hooks: Vec<(&str, Value)>) -> Result<(), Error> {
+        for stage in STAGES {
+            if !self.hooks(stage).is_empty() {
+                list_at(&mut self.json, &["hooks", stage])?.clear();
+            }
+        }
+        for (stage, hook) in hooks {
+            list_at(&mut self.json, &["hooks", stage])?.push(hook);
         }
         Ok(())
     }
@@ -98,15 +131,6 @@ fn command_line(hook: &Value) -> (Option<String>, Vec<String>, Vec<String>) {
 
 fn is_empty_list(list: &Value) -> bool {
     items(list).is_empty()
-}
-
-pub(crate) fn has_legacy_hook(config: &OciConfig) -> bool {
-    config.hooks("prestart").iter().any(is_legacy_hook)
-}
-
-fn is_legacy_hook(hook: &Value) -> bool {
-    let path = Path::new(hook["path"].as_str().unwrap_or_default());
-    path.ends_with("nvidia-container-runtime-hook") || path.ends_with("nvidia-container-toolkit")
 }
 
 /// The value at a path of keys. Missing objects are made on the way, and a missing value is null.

@@ -1,41 +1,41 @@
-//! Adds mounts to a config, in an order that keeps them inside the container.
+//! Merges a spec's mounts with a config's, in an order that keeps them inside the container.
 //!
 //! With a bidirectional volume the runtime leaves the container's mounts in the host's peer groups.
 //! Anything mounted on top of a shared bind then appears on the host too, and stays there.
 
 use std::collections::HashSet;
-use std::mem;
 
 use oci_spec::runtime::Mount;
 use serde_json::Value;
 
-use super::{list_at, to_json};
+use super::to_json;
 use crate::Error;
 use crate::files::components;
-use crate::oci::MountView;
+use crate::oci::{OciConfig, under_run};
 
-pub(super) fn apply(mounts: &[Mount], shared_root: bool, config: &mut Value) -> Result<(), Error> {
+pub(super) fn merged(mounts: &[Mount], config: &OciConfig) -> Result<Vec<Value>, Error> {
     if mounts.is_empty() {
-        return Ok(());
+        return Ok(config.mounts().map(|mount| mount.0.clone()).collect());
     }
-    let list = list_at(config, &["mounts"])?;
+    let shared_root = config.has_shared_root();
     let targets = mounts.iter().filter_map(|it| it.destination().to_str());
     let targets: Vec<_> = targets.map(components).collect();
     let replaced: HashSet<_> = targets.iter().collect();
-    let mut own = mem::take(list);
-    own.retain(|mount| !replaced.contains(&destination(mount)));
+    let own = config.mounts().map(|mount| (mount, mount.target()));
+    let mut own: Vec<_> = own.filter(|(_, at)| !replaced.contains(at)).collect();
     // Parents come before their children.
-    own.sort_by_cached_key(|mount| destination(mount).len());
+    own.sort_by_key(|(_, target)| target.len());
 
-    let own_targets: Vec<_> = own.iter().map(destination).collect();
-    let first_shared = own.iter().position(|it| shared_root && is_shared(it));
+    let first_shared = own
+        .iter()
+        .position(|(it, _)| shared_root && it.stays_shared());
     let place = |target: &[&str]| {
-        let by_depth = own_targets.partition_point(|other| other.len() <= target.len());
+        let by_depth = own.partition_point(|(_, other)| other.len() <= target.len());
         // Whatever links the image has, a mount that is made before every shared volume cannot
         // land on one. It must still follow the private volume that it lies in.
         first_shared.map_or(by_depth, |first_shared| {
-            let parent = own.iter().zip(&own_targets).rposition(|(mount, other)| {
-                !is_shared(mount) && under_run(target).starts_with(under_run(other))
+            let parent = own.iter().rposition(|(mount, other)| {
+                !mount.stays_shared() && under_run(target).starts_with(under_run(other))
             });
             by_depth.min(first_shared.max(parent.map_or(0, |at| at + 1)))
         })
@@ -44,24 +44,11 @@ pub(super) fn apply(mounts: &[Mount], shared_root: bool, config: &mut Value) -> 
     for (mount, target) in mounts.iter().zip(&targets) {
         ordered.push(((place(target), target.len()), to_json(mount)?));
     }
-    ordered.extend((0..).map(|at| (at, usize::MAX)).zip(own));
+    ordered.extend(
+        (0..)
+            .map(|at| (at, usize::MAX))
+            .zip(own.iter().map(|(it, _)| it.0.clone())),
+    );
     ordered.sort_by_key(|(key, _)| *key);
-    list.extend(ordered.into_iter().map(|(_, mount)| mount));
-    Ok(())
-}
-
-fn is_shared(mount: &Value) -> bool {
-    MountView(mount).stays_shared()
-}
-
-fn destination(mount: &Value) -> Vec<&str> {
-    MountView(mount).target()
-}
-
-/// In nearly every image `/var/run` is a link to `/run`.
-fn under_run<'a>(path: &'a [&'a str]) -> &'a [&'a str] {
-    match path {
-        ["var", "run", ..] => &path[1..],
-        _ => path,
-    }
+    Ok(ordered.into_iter().map(|(_, mount)| mount).collect())
 }

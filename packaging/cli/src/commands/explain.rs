@@ -3,9 +3,10 @@
 use std::fmt;
 
 use anyhow::{Result, bail};
-use cdi::{Decision, OciConfig, Plan, Settings};
+use cdi::oci::cri;
+use cdi::{Decision, Layout, Maker, OciConfig, Plan, Settings};
 use clap::Args;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use serde_json::json;
 
 use crate::node::{Container, Containerd, uses_our_shim};
@@ -41,6 +42,8 @@ pub struct Explanation {
     basis: Basis,
     #[serde(flatten)]
     plan: Plan,
+    #[serde(flatten, serialize_with = "summarize")]
+    layout: Layout,
     /// What the create fails with.
     error: Option<String>,
 }
@@ -83,14 +86,17 @@ pub fn imagined(args: &ExplainArgs) -> OciConfig {
         .map(|it| format!("NVIDIA_VISIBLE_DEVICES={it}"));
     let env: Vec<_> = args.env.iter().cloned().chain(request).collect();
     let bounding = Vec::from_iter(args.privileged.then_some("CAP_SYS_ADMIN"));
-    let mut config = json!({"process": {"env": env, "capabilities": {"bounding": bounding}}});
+    let mut config = json!({
+        "process": {"env": env, "capabilities": {"bounding": bounding}},
+        "linux": {"namespaces": [{"type": "mount"}]},
+    });
     if let Some(namespace) = &args.namespace {
         config["annotations"] = json!({
-            "io.kubernetes.cri.container-type": "container",
-            "io.kubernetes.cri.container-name": "example",
-            "io.kubernetes.cri.sandbox-name": "example",
-            "io.kubernetes.cri.sandbox-namespace": namespace,
-            "io.kubernetes.cri.sandbox-uid": "example",
+            cri::CONTAINER_TYPE: "container",
+            cri::CONTAINER_NAME: "example",
+            cri::POD_NAME: "example",
+            cri::POD_NAMESPACE: namespace,
+            cri::POD_UID: "example",
         });
     }
     config.into()
@@ -119,10 +125,11 @@ fn find<'a>(containers: &'a [Container], wanted: &str) -> Result<&'a Container> 
 }
 
 impl Explanation {
-    fn new(basis: Basis, plan: Plan) -> Self {
+    fn new(basis: Basis, mut plan: Plan) -> Self {
         Self {
             container: None,
             basis,
+            layout: plan.layout.take().unwrap_or_default(),
             plan,
             error: None,
         }
@@ -149,9 +156,18 @@ impl Explanation {
     }
 }
 
+fn summarize<S: Serializer>(layout: &Layout, serializer: S) -> Result<S::Ok, S::Error> {
+    let summary = json!({
+        "injectedNodes": layout.injected_nodes,
+        "mounts": Vec::from_iter(layout.mounts()),
+        "hooks": Vec::from_iter(layout.hooks.iter().map(ToString::to_string)),
+    });
+    summary.serialize(serializer)
+}
+
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (plan, edits) = (&self.plan, &self.plan.edits);
+        let (plan, edits, layout) = (&self.plan, &self.plan.edits, &self.layout);
         rows(f, "Container", &self.container)?;
         let basis = match self.basis {
             Basis::Recorded => "what the shim did when it created the container",
@@ -187,9 +203,17 @@ impl fmt::Display for Explanation {
             "Nodes",
             nodes.map(|it| format!("{} ({}:{})", it.path().display(), it.major(), it.minor())),
         )?;
-        let mounts = edits.mounts.iter().map(|it| {
-            let source = it.source().clone().unwrap_or_default();
-            format!("{} from {}", it.destination().display(), source.display())
+        let injected = layout.injected_nodes.iter().map(|node| {
+            let path = node["path"].as_str().unwrap_or_default();
+            format!("{path} ({}:{})", node["major"], node["minor"])
+        });
+        rows(f, "Already had", injected)?;
+        let mounts = layout.mounts().map(|mount| {
+            let (destination, source) = (mount.destination.display(), mount.source.display());
+            match mount.made_by {
+                Maker::Runtime => format!("{destination} from {source}, by {}", layout.runtime),
+                Maker::Pass => format!("{destination} from {source}, by the pass"),
+            }
         });
         rows(f, "Mounts", mounts)?;
         rows(
@@ -201,22 +225,7 @@ impl fmt::Display for Explanation {
                 .map(|(name, value)| format!("{name}={value}")),
         )?;
         rows(f, "Groups", edits.process.groups())?;
-        let hooks = edits.hooks.iter().map(|it| {
-            let args = it
-                .hook
-                .args()
-                .iter()
-                .flatten()
-                .skip(1)
-                .map(|arg| format!(" {arg}"));
-            format!(
-                "{}: {}{}",
-                it.stage,
-                it.hook.path().display(),
-                args.collect::<String>()
-            )
-        });
-        rows(f, "Hooks", hooks)?;
+        rows(f, "Hooks", &layout.hooks)?;
         rows(
             f,
             "Interfaces",
@@ -226,13 +235,7 @@ impl fmt::Display for Explanation {
                 .map(|(host, name)| format!("{name} from {host}")),
         )?;
         rows(f, "Intel RDT", edits.intel_rdt.iter().map(|it| json!(it)))?;
-        rows(
-            f,
-            "Removes",
-            edits
-                .remove_legacy_hook
-                .then_some("NVIDIA's legacy prestart hook"),
-        )?;
+        rows(f, "Left out", &plan.left_out)?;
         rows(f, "Warnings", plan.warnings())
     }
 }

@@ -13,8 +13,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use cdi::Criu;
 use containerd_shim::protos::shim::oci::CheckpointOptions;
-use hooks::Criu;
 
 use crate::sys::caller::Caller;
 use crate::sys::program;
@@ -210,7 +210,7 @@ impl Runc {
     fn criu_call(&self, verb: &'static str, direction: Criu) -> Result<Call<'_>> {
         let mut call = self.call(verb);
         call.command
-            .envs(hooks::criu_variable(self.bundle.path(), direction)?);
+            .envs(cdi::criu_variable(self.bundle.path(), direction)?);
         Ok(call)
     }
 

@@ -3,12 +3,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use hooks::Root;
+use hooks::input::PARAMS_PATH;
 
+use super::layout::{Layout, criu_can_name};
+use super::model::Plan;
 use crate::Error;
-use crate::fold::plans;
-use crate::input::PARAMS_PATH;
-use crate::root::Root;
 
 const CONFIG_FILE: &str = "criu-mounts.conf";
 const CONFIG_VARIABLE: &str = "CRIU_CONFIG_FILE";
@@ -27,19 +27,17 @@ pub fn criu_variable(
     bundle: &Path,
     action: Criu,
 ) -> Result<Option<(&'static str, PathBuf)>, Error> {
-    let path = bundle.join("config.json");
-    let config: Value =
-        serde_json::from_slice(&fs::read(&path).map_err(Error::io("read", &path))?)?;
+    let plan = Plan::recorded(bundle)?.unwrap_or_default();
     let mut lines = String::new();
-    for plan in plans(&config) {
-        let plan = plan?;
-        if let Some(params) = &plan.params {
+    for pass in plan.layout.iter().flat_map(Layout::passes) {
+        if let Some(params) = &pass.params {
             let key = Path::new(PARAMS_PATH);
             lines += &external(key, if action == Criu::Restore { params } else { key })?;
         }
-        if action == Criu::Checkpoint && !plan.restoring {
-            let root = Root::open(&plan.root).map_err(Error::io("open", &plan.root))?;
-            for mount in &plan.mounts {
+        if action == Criu::Checkpoint && !pass.restoring {
+            let root =
+                Root::open(&pass.root).map_err(|error| Error::file("open", &pass.root, error))?;
+            for mount in &pass.mounts {
                 let key = resolve_existing_part(&root, &mount.destination);
                 lines += &external(&key, &key)?;
             }
@@ -50,10 +48,10 @@ pub fn criu_variable(
     }
     // The node may name a file of its own, which ours takes the place of.
     if let Some(own) = std::env::var_os(CONFIG_VARIABLE).map(PathBuf::from) {
-        lines += &fs::read_to_string(&own).map_err(Error::io("read", &own))?;
+        lines += &fs::read_to_string(&own).map_err(|error| Error::file("read", &own, error))?;
     }
     let path = bundle.join(CONFIG_FILE);
-    fs::write(&path, lines).map_err(Error::io("write", &path))?;
+    fs::write(&path, lines).map_err(|error| Error::file("write", &path, error))?;
     Ok(Some((CONFIG_VARIABLE, path)))
 }
 
@@ -67,7 +65,7 @@ fn resolve_existing_part(root: &Root, path: &Path) -> PathBuf {
 }
 
 fn external(key: &Path, value: &Path) -> Result<String, Error> {
-    match [key, value].into_iter().find(|path| !can_name(path)) {
+    match [key, value].into_iter().find(|path| !criu_can_name(path)) {
         Some(path) => Err(Error::CriuPath(path.to_owned())),
         None => Ok(format!(
             "external mnt[{}]:{}\n",
@@ -75,10 +73,4 @@ fn external(key: &Path, value: &Path) -> Result<String, Error> {
             value.display()
         )),
     }
-}
-
-/// Whether a path is plain text to CRIU's option parser. An image's links can choose the path.
-pub fn can_name(path: &Path) -> bool {
-    let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"/._-+@,=~:".contains(byte);
-    path.as_os_str().as_encoded_bytes().iter().all(plain)
 }

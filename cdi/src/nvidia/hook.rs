@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use hooks::input::{Compat, Step};
 use serde_json::Value;
 
-use super::{list, program_name, text};
 use crate::Error;
-use crate::input::{Compat, Step};
+use crate::oci::{items, text};
 
 /// Options without a value. They affect only the toolkit's logging.
 const SWITCHES: [&str; 3] = ["debug", "d", "quiet"];
@@ -30,6 +30,18 @@ pub fn is_nvidia(hook: &Value) -> bool {
     matches!(program_name(hook), "nvidia-cdi-hook" | "nvidia-ctk")
 }
 
+/// The toolkit's `prestart` hook, which Docker adds for `--gpus`.
+pub fn is_legacy(hook: &Value) -> bool {
+    matches!(
+        program_name(hook),
+        "nvidia-container-runtime-hook" | "nvidia-container-toolkit"
+    )
+}
+
+fn program_name(hook: &Value) -> &str {
+    text(&hook["path"]).rsplit('/').next().unwrap_or_default()
+}
+
 impl<'a> Command<'a> {
     /// Recognises `nvidia-cdi-hook NAME` and `nvidia-ctk hook NAME`.
     pub fn of(hook: &'a Value) -> Option<Self> {
@@ -37,7 +49,7 @@ impl<'a> Command<'a> {
             return None;
         }
         let is_switch = |word| option(word).is_some_and(|(name, _)| SWITCHES.contains(&name));
-        let words = list(&hook["args"]).iter().skip(1).map(text);
+        let words = items(&hook["args"]).iter().skip(1).map(text);
         let mut words = words.filter(|word| !is_switch(word)).peekable();
         words.next_if_eq(&"hook");
         let name = words.next().unwrap_or_default();
@@ -103,7 +115,7 @@ impl<'a> Command<'a> {
                 continue;
             };
             if !known.contains(&name) && name != "container-spec" {
-                return Err(Error::UnknownOption {
+                return Err(Error::UnknownHookOption {
                     hook: self.name.to_owned(),
                     option: word.to_owned(),
                     program: self.program.to_owned(),
@@ -156,7 +168,7 @@ impl<'a> Command<'a> {
     }
 
     fn refuse(&self, problem: String) -> Error {
-        Error::Arguments {
+        Error::HookArguments {
             hook: self.name.to_owned(),
             problem,
         }

@@ -1,0 +1,274 @@
+//! From a config to a plan. Planning only reads. Waiting for a spec and renewing it are steps of
+//! their own, after each of which the request is planned again.
+
+use std::cell::OnceCell;
+use std::path::PathBuf;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use indexmap::IndexSet;
+
+use super::fold;
+use super::layout::Launch;
+use super::model::Plan;
+use super::select::{Failure, Selection, select};
+use crate::Error;
+use crate::guard::{Decision, Guard, Ruling};
+use crate::nvidia::renewal::{self, Finding};
+use crate::nvidia::{Request, Run};
+use crate::oci::OciConfig;
+use crate::settings::Settings;
+use crate::spec::name::ALL;
+use crate::spec::{DeviceName, Specs};
+
+/// For all the waiting of one create.
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// Tells whether the create's caller has left.
+type Cancelled<'a> = &'a dyn Fn() -> bool;
+
+/// Plans a new container under runc, from the node as it is now. This is for tools that only look.
+pub fn plan(config: &OciConfig, settings: &Settings) -> Result<Plan, Error> {
+    Planner::new(config, settings)?.into_plan(&Launch::imagined())
+}
+
+/// The request alone, whether or not it can be served.
+pub fn request_of(config: &OciConfig, settings: &Settings) -> Result<Option<Request>, Error> {
+    request(config, settings, &mut Vec::new())
+}
+
+/// The guard's decision alone, whether or not the devices resolve. `None` if there is no request.
+pub fn verdict(config: &OciConfig, settings: &Settings) -> Result<Option<Decision>, Error> {
+    let request = request_of(config, settings)?;
+    let specs = OnceCell::new();
+    let specs = || specs.get_or_init(|| Specs::load(&settings.spec_dirs));
+    Ok(request.map(|it| Guard::consult(config, settings).rule(&it, specs).decision))
+}
+
+fn request(
+    config: &OciConfig,
+    settings: &Settings,
+    warnings: &mut Vec<String>,
+) -> Result<Option<Request>, Error> {
+    match (
+        Request::of(config, settings, warnings),
+        &settings.load_error,
+    ) {
+        (Ok(Some(_)) | Err(_), Some(error)) => Err(error.clone()),
+        (request, _) => request,
+    }
+}
+
+/// A container's request, as the guard and the specs answer it so far.
+pub struct Planner<'a> {
+    config: &'a OciConfig,
+    settings: &'a Settings,
+    warnings: Vec<String>,
+    /// `None` if the container asks for nothing. Every step is then free.
+    asked: Option<Asked<'a>>,
+    patience: Duration,
+    renewal: Option<Result<PathBuf, Error>>,
+}
+
+struct Asked<'a> {
+    request: Request,
+    guard: Guard<'a>,
+    attempt: Attempt,
+}
+
+/// One look at the specs.
+struct Attempt {
+    specs: Specs,
+    /// The devices on which the outcome rests.
+    wanted: Vec<DeviceName>,
+    outcome: Result<Selection, Failure>,
+}
+
+impl<'a> Planner<'a> {
+    /// Reads the request, the allocation and the specs.
+    pub fn new(config: &'a OciConfig, settings: &'a Settings) -> Result<Self, Error> {
+        let mut warnings = Vec::new();
+        let asked = request(config, settings, &mut warnings)?.map(|request| {
+            let guard = Guard::consult(config, settings);
+            let attempt = Attempt::new(config, settings, &request, &guard);
+            Asked {
+                request,
+                guard,
+                attempt,
+            }
+        });
+        Ok(Self {
+            config,
+            settings,
+            warnings,
+            asked,
+            patience: LONGEST_WAIT,
+            renewal: None,
+        })
+    }
+
+    /// Waits while a spec that matters to the request is being written.
+    pub fn await_writers(&mut self, cancelled: Cancelled) -> Result<(), Error> {
+        self.warnings
+            .extend(crate::guard::arm(self.config, self.settings).err());
+        self.wait_while(Attempt::is_settling, cancelled)
+    }
+
+    /// Has NVIDIA's spec written again if it has fallen behind the driver. A failure shows in the
+    /// plan, as a warning or as a part of its error.
+    pub fn renew_stale_spec(&mut self, run: Run, cancelled: Cancelled) -> Result<(), Error> {
+        let Some(Asked {
+            request, attempt, ..
+        }) = &self.asked
+        else {
+            return Ok(());
+        };
+        let (wanted, specs) = (&attempt.wanted, &attempt.specs);
+        if !renewal::is_due(self.settings, request, wanted, specs, attempt.finding()) {
+            return Ok(());
+        }
+        self.renewal = Some(renewal::regenerate(self.settings, specs, run, cancelled));
+        self.look_again(cancelled)
+    }
+
+    /// Waits while a kind that the request needs has no spec, as just after a boot.
+    pub fn await_missing_spec(&mut self, cancelled: Cancelled) -> Result<(), Error> {
+        // What a renewal has just written is young, but whole.
+        let renewed = matches!(self.renewal, Some(Ok(_)));
+        self.wait_while(
+            |it| it.lacks_kind() || !renewed && it.is_settling(),
+            cancelled,
+        )
+    }
+
+    /// Completes the plan with the container's final mounts and hooks. It only reads.
+    pub fn into_plan(mut self, launch: &Launch) -> Result<Plan, Error> {
+        let mut plan = match self.asked.take() {
+            Some(asked) => Plan {
+                request: Some(asked.request),
+                ..self.conclude(asked.attempt)?
+            },
+            None => Plan::default(),
+        };
+        plan.warnings.append(&mut self.warnings);
+        fold::lay_out(&mut plan, self.config, self.settings, launch)?;
+        Ok(plan)
+    }
+
+    fn wait_while(
+        &mut self,
+        unready: impl Fn(&Attempt) -> bool,
+        cancelled: Cancelled,
+    ) -> Result<(), Error> {
+        while !self.patience.is_zero() && self.asked.as_ref().is_some_and(|it| unready(&it.attempt))
+        {
+            let start = Instant::now();
+            thread::sleep(POLL_INTERVAL.min(self.patience));
+            self.look_again(cancelled)?;
+            self.patience = self.patience.saturating_sub(start.elapsed());
+        }
+        Ok(())
+    }
+
+    fn look_again(&mut self, cancelled: Cancelled) -> Result<(), Error> {
+        if cancelled() {
+            return Err(Error::Cancelled);
+        }
+        if let Some(asked) = &mut self.asked {
+            asked.attempt = Attempt::new(self.config, self.settings, &asked.request, &asked.guard);
+        }
+        Ok(())
+    }
+
+    fn conclude(&mut self, attempt: Attempt) -> Result<Plan, Error> {
+        let failure = match attempt.outcome {
+            Ok(Selection { mut plan, .. }) => {
+                plan.warnings
+                    .extend(self.renewal.take().map(|result| match result {
+                        Ok(path) => format!("nvidia-ctk wrote {} afresh", path.display()),
+                        Err(error) => error.to_string(),
+                    }));
+                return Ok(plan);
+            }
+            Err(Failure::Unknown(names)) => Specs::unknown(&self.settings.spec_dirs, &names),
+            Err(Failure::Other(error)) => error,
+        };
+        Err(match self.renewal.take() {
+            Some(Err(generation)) => Error::NotRepaired {
+                failure: failure.into(),
+                generation: generation.into(),
+            },
+            _ => failure,
+        })
+    }
+}
+
+impl Attempt {
+    fn new(config: &OciConfig, settings: &Settings, request: &Request, guard: &Guard) -> Self {
+        let allocated = guard.allocated();
+        let loaded = OnceCell::new();
+        let specs = || {
+            let kinds = kinds(request.devices.iter().chain(allocated));
+            loaded.get_or_init(|| match settings.shortcuts {
+                true => Specs::load_kinds(&settings.spec_dirs, &kinds),
+                false => Specs::load(&settings.spec_dirs),
+            })
+        };
+        let (wanted, outcome) = match guard.rule(request, specs) {
+            Ruling {
+                decision: Decision::Refused(reason),
+                ..
+            } => {
+                // The request may be an allocated GPU's other name, which only its spec can tell.
+                let unknown = |name: &&DeviceName| matches!(specs().find(name), Ok(None));
+                let wanted = allocated.iter().filter(unknown).cloned().collect();
+                (wanted, Err(Error::Refused(reason).into()))
+            }
+            ruling => {
+                let none = Specs::default();
+                let specs = if ruling.granted.devices.is_empty() {
+                    &none
+                } else {
+                    specs()
+                };
+                let outcome = select(&ruling, specs, config, settings);
+                (ruling.granted.devices, outcome)
+            }
+        };
+        Self {
+            specs: loaded.into_inner().unwrap_or_default(),
+            wanted,
+            outcome,
+        }
+    }
+
+    fn finding(&self) -> Finding<'_> {
+        match &self.outcome {
+            Ok(selection) => Finding::Served {
+                outdated: selection.outdated,
+            },
+            Err(Failure::Unknown(names)) => Finding::Unknown(names),
+            Err(Failure::Other(error)) => Finding::Failed(error),
+        }
+    }
+
+    /// Half a spec can be valid, and `all` would then give half the GPUs.
+    fn is_settling(&self) -> bool {
+        let exposed = match self.outcome {
+            Ok(_) => self.wanted.iter().any(|name| name.name == ALL),
+            Err(_) => !self.wanted.is_empty(),
+        };
+        exposed && self.specs.settling(&kinds(&self.wanted))
+    }
+
+    fn lacks_kind(&self) -> bool {
+        let mut kinds = kinds(&self.wanted).into_iter();
+        self.outcome.is_err() && kinds.any(|kind| !self.specs.has_kind(kind))
+    }
+}
+
+fn kinds<'a>(names: impl IntoIterator<Item = &'a DeviceName>) -> Vec<&'a str> {
+    let kinds: IndexSet<_> = names.into_iter().map(|name| &*name.kind).collect();
+    kinds.into_iter().collect()
+}
