@@ -23,12 +23,16 @@ private_copy() {
 }
 
 make_proc() {
+    local path
     mount -t proc proc /proc
     # The kernel lets a user namespace mount a /proc only while one with nothing on top is in view.
     mount --mkdir -t proc proc /run/node/proc
-    # systemd would tune the machine's kernel. CNI plugins write only to the host's own networks.
+    # systemd would tune the machine's kernel. Only the settings of a namespace stay writable.
     mount --bind -o ro /proc/sys /proc/sys
-    mount --bind /run/node/proc/sys/net /proc/sys/net
+    for path in /proc/sys/{net,fs/mqueue,kernel/{hostname,domainname,ns_last_pid,auto_msgmni,msg*,sem*,shm*}}; do
+        [ ! -e "$path" ] || echo "/run/node$path $path none bind"
+    done >/run/node/fstab
+    mount --all --fstab /run/node/fstab
 }
 
 make_dev() {
