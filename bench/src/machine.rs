@@ -114,7 +114,7 @@ pub fn describe(options: &Options) -> Result<Vec<(&'static str, String)>> {
         (
             "benchmark",
             format!(
-                "{build}; {} ms of rest before each timed call; guard armed",
+                "{build}; {} ms of rest before each timed call; guard enforcing",
                 options.rest
             ),
         ),

@@ -92,8 +92,7 @@ impl Rig {
         let (pod, task) = (slot.pod().run()?, slot.gpu_task());
         let errors = [slot.container(&pod)?.start().err(), task.create().err()];
         for error in errors {
-            let error =
-                error.context("the guard is not armed: a pod got a GPU with no allocation")?;
+            let error = error.context("the guard is off: a pod got a GPU with no allocation")?;
             ensure!(
                 error.message().contains("guard.mode"),
                 "cdi-shim starts no container: {error}"
@@ -207,7 +206,11 @@ impl<'a> Slot<'a> {
 
     /// Defines a task and does not create it. It is marked as a pod's, so that the guard applies.
     pub fn task(&self, command: &[&str]) -> Task<'a> {
-        let mut task = self.rig.node.task(&self.rig.image, command);
+        let node = &self.rig.node;
+        // The guard knows a kubelet's pod by this folder, which adds nothing to the timed config.
+        let folder = format!("/var/lib/kubelet/pods/{}", pod_uid(self.number));
+        node.write(format!("{folder}/etc-hosts"), "");
+        let mut task = node.task(&self.rig.image, command);
         for (key, value) in pod_annotations(self.number) {
             task = task.annotation(&key, &value);
         }

@@ -18,8 +18,10 @@ pub mod spec;
 
 pub use error::Error;
 pub use files::{STANDARD_PATH, find_program, write_atomically};
-pub use guard::{Decision, GUARD_VARIABLE, guard_is_armed};
-pub use nvidia::{Extra, Request, Run, Source, generate_spec, is_index};
+pub use guard::{Decision, GUARD_VARIABLE};
+pub use nvidia::{
+    Extra, Request, Run, Source, expects_driver, generate_spec, has_driver, is_index,
+};
 pub use oci::OciConfig;
 pub use oci::edits::{Edits, ProcessEdits, StagedHook};
 pub use plan::{

@@ -57,9 +57,7 @@ fn view(
 ) -> Result<Vec<String>> {
     let pod = node.pod().handler(handler).run()?;
     let container = pod.container(image, &["/busybox", "sh", "-c", VIEW]);
-    let seen = shape(container.env(&format!("NVIDIA_VISIBLE_DEVICES={request}")))
-        .run()?
-        .success();
+    let seen = shape(container.gpus(request)).run()?.success();
     pod.remove()?;
     Ok(seen
         .lines()

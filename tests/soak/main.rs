@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use testnode::{Driver, Image, Node, Result, eventually};
+use testnode::{Allocation, Driver, Image, Node, Result, eventually};
 
 const AT_ONCE: u32 = 16;
 const STAGES: u32 = 10;
@@ -74,11 +74,15 @@ fn soak(node: &Node, total: u32, work: impl Fn(u32) -> Result + Sync) {
 fn two_thousand_containers() -> Result {
     let node = Node::builder().driver(Driver::Mokka).start();
     let pod = node.pod().run()?;
+    // One entry serves every attempt, since a growing checkpoint would look like a leak.
+    node.allocate(&[Allocation::new(pod.uid(), "main", "0,1,2,3")]);
     soak(&node, 2000, |number| {
         let (gpu, status) = (number % 4, number % 200);
         let script = format!("nvidia-smi -L; exit {status}");
         let container = pod.container(&Image::debian(), &["sh", "-c", &script]);
         let container = container
+            .name("main")
+            .config(|config| config.metadata.get_or_insert_default().attempt = number)
             .env(&format!("NVIDIA_VISIBLE_DEVICES={gpu}"))
             .start()?;
         let output = container.finish()?;
@@ -97,10 +101,7 @@ fn two_thousand_containers() -> Result {
 fn five_thousand_execs() -> Result {
     let node = Node::builder().driver(Driver::Mokka).start();
     let pod = node.pod().run()?;
-    let container = pod
-        .script("exec probe pause")
-        .env("NVIDIA_VISIBLE_DEVICES=0")
-        .start()?;
+    let container = pod.script("exec probe pause").gpus("0").start()?;
     soak(&node, 5000, |number| {
         let status = number % 200;
         let output = container.exec(&["sh", "-c", &format!("echo {number}; exit {status}")])?;

@@ -103,7 +103,7 @@ impl Allocation {
 }
 
 impl Host {
-    /// Writes a STAND-IN for the kubelet's checkpoint, which arms the guard. Its checksum is not real.
+    /// Writes a STAND-IN for the kubelet's checkpoint. Its checksum is not real.
     pub fn allocate(&self, allocations: &[Allocation]) {
         self.allocate_with(&[RESOURCE], allocations);
     }

@@ -133,3 +133,11 @@ impl Root<'_> {
             .expect("open up a device node");
     }
 }
+
+impl crate::Host {
+    /// Empties the PCI bus and removes Mokka's folder, in this host's mount namespace alone.
+    pub fn remove_gpus(&self) {
+        self.sh("mount -t tmpfs pci /sys/bus/pci/devices");
+        self.sh("umount /var/lib/nvml-mock; rm -r /var/lib/nvml-mock");
+    }
+}

@@ -6,7 +6,7 @@ use super::checkpoint::Response;
 use crate::nvidia::names::is_nvidia;
 use crate::nvidia::request::{Markers, from_env, is_qualified, qualify};
 use crate::nvidia::{Extra, Source};
-use crate::oci::{OciConfig, items};
+use crate::oci::{OciConfig, items, strings};
 use crate::settings::Settings;
 use crate::spec::name::{ALL, DeviceName, NONE, NVIDIA_GPU_KIND, split_list};
 use crate::spec::{DeviceNode, DeviceNumber, Hook, Mount, NetDevice, Specs, host_number};
@@ -70,11 +70,6 @@ impl Allocation {
         let channels = mounted.chain(Extra::listed_channels(env));
         self.extras.extend(channels.filter_map(Extra::channel));
         self.extras.extend(Extra::switched_on(env));
-    }
-
-    pub fn has_gpu(&self, settings: &Settings) -> bool {
-        let mut names = self.names.iter();
-        !self.nodes.is_empty() || names.any(|name| is_gpu_kind(&name.kind, settings))
     }
 
     fn passed(&self) -> Identity {
@@ -158,9 +153,14 @@ pub(super) fn is_in_bundle(name: &DeviceName, config: &OciConfig, specs: &Specs)
         };
         let has_hook = |hook: &Hook| {
             let mut stage = config.hooks(&hook.hook_name).iter();
-            stage.any(|it| it["path"] == *hook.path)
+            stage.any(|it| it["path"] == *hook.path && strings(&it["args"]).eq(&hook.args))
         };
+        let groups = items(&config.json()["process"]["user"]["additionalGids"]);
+        let has_group = |gid: &u32| groups.iter().any(|it| it == gid);
+        let class = &config.json()["linux"]["intelRdt"]["closID"];
         edits.device_nodes.iter().all(has_node)
+            && edits.additional_gids.iter().all(has_group)
+            && (edits.intel_rdt.iter()).all(|it| class.as_str() == Some(&it.clos_id))
             && edits.mounts.iter().all(has_mount)
             && edits.net_devices.iter().all(has_interface)
             && edits.hooks.iter().all(has_hook)

@@ -1,28 +1,26 @@
 //! The kubelet's record of what its device plugins have allocated.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use prost::Message;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 /// The kubelet replaces the file by rename. Its checksum hashes Go's in-memory form, so it is not
 /// checked here.
-#[derive(Default, Deserialize)]
+#[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub(super) struct KubeletRecord<'a> {
     #[serde(borrow)]
     data: Data<'a>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Data<'a> {
     #[serde(borrow)]
     pod_device_entries: Option<Vec<Entry<'a>>>,
-    registered_devices: Option<HashMap<String, IgnoredAny>>,
 }
 
 /// One container's share of one resource. `DeviceIDs` is not read: GPU sharers make those up.
@@ -49,13 +47,6 @@ impl<'a> KubeletRecord<'a> {
 
     pub fn entries(&self) -> &[Entry<'a>] {
         self.data.pod_device_entries.as_deref().unwrap_or_default()
-    }
-
-    /// Every resource that is registered or allocated.
-    pub fn resources(&self) -> impl Iterator<Item = &str> {
-        let registered = self.data.registered_devices.iter().flat_map(HashMap::keys);
-        let allocated = self.entries().iter().map(|entry| &*entry.resource_name);
-        registered.map(String::as_str).chain(allocated)
     }
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", tag = "verdict", content = "reason")]
 pub enum Decision {
-    /// The guard does not apply: it is off or not armed, or this is no Kubernetes container.
+    /// The guard does not apply: it is off, or no kubelet created this container.
     Unguarded(String),
     Exempt(String),
     /// Everything that was asked for is allocated.
@@ -19,6 +19,8 @@ pub enum Decision {
     Refused(String),
     /// The request was honoured, though enforcement would have changed or refused it.
     Audited(String),
+    /// The node has no GPU to give, and the container starts as it would under runc.
+    NoGpu(String),
 }
 
 impl Decision {
@@ -28,6 +30,11 @@ impl Decision {
             self,
             Self::Narrowed(_) | Self::Withheld(_) | Self::Refused(_)
         )
+    }
+
+    /// Whether the log should warn of it.
+    pub fn is_notable(&self) -> bool {
+        self.restricts() || matches!(self, Self::Audited(_) | Self::NoGpu(_))
     }
 
     /// One word for the outcome.
@@ -40,6 +47,7 @@ impl Decision {
             Self::Withheld(_) => "withheld",
             Self::Refused(_) => "refused",
             Self::Audited(_) => "audited",
+            Self::NoGpu(_) => "no-gpu",
         }
     }
 
@@ -51,7 +59,8 @@ impl Decision {
             | Self::Narrowed(reason)
             | Self::Withheld(reason)
             | Self::Refused(reason)
-            | Self::Audited(reason) => reason,
+            | Self::Audited(reason)
+            | Self::NoGpu(reason) => reason,
         }
     }
 }

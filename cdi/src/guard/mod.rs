@@ -1,23 +1,24 @@
 //! No GPU without an allocation. CUDA images set `NVIDIA_VISIBLE_DEVICES=all`, and any pod can name
 //! another's GPU, so on Kubernetes a request is held to what the kubelet recorded for it.
 
+mod agent;
 mod allocation;
 mod checkpoint;
+mod cpu_node;
 mod decision;
-
-use std::{fs, io};
+mod member;
 
 use crate::error::{listed, quoted};
 use crate::files;
-use crate::nvidia::names::is_nvidia;
 use crate::nvidia::{Extra, Request, Source};
 use crate::oci::OciConfig;
-use crate::settings::{GuardMode, Settings};
+use crate::settings::{GuardMode, Settings, list_line};
 use crate::spec::name::ALL;
 use crate::spec::{DeviceName, Specs};
 use allocation::{Allocation, is_in_bundle};
 use checkpoint::KubeletRecord;
 pub use decision::Decision;
+use member::Member;
 
 /// Tells a container why it got less than it asked for.
 pub const GUARD_VARIABLE: &str = "CDI_SHIM_GUARD";
@@ -25,6 +26,8 @@ pub const GUARD_VARIABLE: &str = "CDI_SHIM_GUARD";
 pub(crate) struct Guard<'a> {
     config: &'a OciConfig,
     settings: &'a Settings,
+    /// `None` outside Kubernetes.
+    member: Option<Member<'a>>,
     standing: Standing,
 }
 
@@ -42,45 +45,14 @@ pub(crate) struct Ruling {
     pub granted: Request,
 }
 
-/// Whether this node has, or ever had, a GPU device plugin.
-pub fn guard_is_armed(settings: &Settings) -> bool {
-    settings.guard.armed_marker.exists()
-        || with_checkpoint(settings, |it| Ok(shows_gpus(it, settings))).unwrap_or(false)
-}
-
-/// Records that the node has a GPU device plugin, since the kubelet forgets one that stays away.
-/// Every Kubernetes container calls this, so the guard is armed before the first request.
-pub(crate) fn arm(config: &OciConfig, settings: &Settings) -> Result<(), String> {
-    let marker = &settings.guard.armed_marker;
-    if !config.cri().is_in_pod()
-        || settings.guard.mode == GuardMode::Off
-        || marker.exists()
-        || !guard_is_armed(settings)
-    {
-        return Ok(());
-    }
-    let write = || -> io::Result<()> {
-        marker.parent().map_or(Ok(()), fs::create_dir_all)?;
-        files::write_atomically(marker, b"version = 1\n")
-    };
-    write().map_err(|error| {
-        let marker = marker.display();
-        format!("the guard will not outlast its device plugin: cannot write {marker}: {error}")
-    })
-}
-
 impl<'a> Guard<'a> {
     pub fn consult(config: &'a OciConfig, settings: &'a Settings) -> Self {
-        let standing = standing(config, settings).unwrap_or_else(|cause| {
-            let path = settings.guard.checkpoint.display();
-            Standing::Unknown(format!(
-                "cannot read the kubelet's checkpoint {path}: {cause}"
-            ))
-        });
+        let member = Member::of(config, &settings.guard);
         Self {
             config,
             settings,
-            standing,
+            standing: Standing::of(member.as_ref(), config, settings),
+            member,
         }
     }
 
@@ -95,18 +67,38 @@ impl<'a> Guard<'a> {
     /// `specs` is called only when names alone do not settle the matter.
     pub fn rule<'s>(&self, request: &Request, specs: impl Fn() -> &'s Specs) -> Ruling {
         let mut granted = request.clone();
+        if self.member.is_some()
+            && self.allocated().is_empty()
+            && let Some(reason) = cpu_node::nothing_to_give(request, self.settings)
+        {
+            granted.devices.clear();
+            granted.extras.clear();
+            let decision = Decision::NoGpu(reason);
+            return Ruling { decision, granted };
+        }
         let decision = match &self.standing {
             Standing::Free(decision) => decision.clone(),
             Standing::Held(allocation) => self.hold(&mut granted, allocation, specs),
             Standing::Unknown(cause) => self.refuse(cause),
         };
-        if self.settings.guard.mode == GuardMode::Audit && decision.restricts() {
-            return Ruling {
-                decision: Decision::Audited(format!("would be {decision}")),
+        match self.waiver(&decision) {
+            Some(decision) => Ruling {
+                decision,
                 granted: request.clone(),
-            };
+            },
+            None => Ruling { decision, granted },
         }
-        Ruling { decision, granted }
+    }
+
+    /// Why a restriction is not made after all. Asking last spares a workload the look-ups.
+    fn waiver(&self, decision: &Decision) -> Option<Decision> {
+        let guard = &self.settings.guard;
+        let member = self.member.as_ref().filter(|_| decision.restricts())?;
+        if let Some(folder) = agent::held_folder(self.config, member, guard) {
+            let reason = format!("the container is a node agent: it mounts the host's {folder}");
+            return Some(Decision::Exempt(reason));
+        }
+        (guard.mode == GuardMode::Audit).then(|| Decision::Audited(format!("would be {decision}")))
     }
 
     /// Cuts the request down to the allocation.
@@ -174,81 +166,76 @@ impl<'a> Guard<'a> {
     }
 
     fn remedy(&self) -> String {
-        format!(
-            "to allow this, add {} to guard.exempt-namespaces or set guard.mode = \"audit\" in {}",
-            quoted(self.config.cri().pod_namespace.unwrap_or_default()),
-            Settings::PATH
-        )
+        let path = Settings::PATH;
+        if self.member.as_ref().is_some_and(|it| !it.by_kubelet) {
+            return format!(
+                "no kubelet created it, so guard.mode = \"auto\" in {path} allows this and \
+                 \"enforce\" does not"
+            );
+        }
+        let audit = format!("to allow this, set guard.mode = \"audit\" in {path}");
+        let Some(namespace) = self.config.cri().pod_namespace else {
+            return audit;
+        };
+        let exempt = &self.settings.guard.exempt_namespaces;
+        let line = list_line("exempt-namespaces", exempt, [namespace]);
+        format!("{audit}, or set guard.exempt-namespaces with this line under [guard]: {line}")
     }
 
     fn container(&self) -> String {
-        let cri = self.config.cri();
-        let [namespace, pod, container] = [cri.pod_namespace, cri.pod_name, cri.container_name]
-            .map(|name| name.unwrap_or_default().escape_debug());
-        format!("container {container} of pod {namespace}/{pod}")
+        let (cri, member) = (self.config.cri(), self.member.as_ref());
+        let name = member.and_then(|it| it.name).unwrap_or_default();
+        let pod = match (cri.pod_namespace, cri.pod_name) {
+            (None, None) => member.and_then(|it| it.pod_uid.clone()).unwrap_or_default(),
+            (namespace, pod) => [namespace, pod].map(Option::unwrap_or_default).join("/"),
+        };
+        let (name, pod) = (name.escape_debug(), pod.escape_debug());
+        format!("container {name} of pod {pod}")
     }
 }
 
-fn standing(config: &OciConfig, settings: &Settings) -> Result<Standing, String> {
-    let free =
-        |decision: fn(String) -> Decision, why: &str| Ok(Standing::Free(decision(why.into())));
-    let guard = &settings.guard;
-    if guard.mode == GuardMode::Off {
-        return free(Decision::Unguarded, "the guard is off");
-    }
-    if !config.cri().is_in_pod() {
-        return free(Decision::Unguarded, "not a Kubernetes container");
-    }
-    if config.is_privileged() {
-        return free(Decision::Exempt, "the container has CAP_SYS_ADMIN");
-    }
-    if let Some(namespace) = config.cri().pod_namespace
-        && guard.exempt_namespaces.iter().any(|it| it == namespace)
-    {
-        return free(Decision::Exempt, &format!("the pod is in {namespace}"));
-    }
-    let always = guard.mode == GuardMode::Enforce || guard.armed_marker.exists();
-    let unarmed = "this node has never had a GPU device plugin";
-    let (Some(pod), Some(container)) = (config.cri().pod_uid, config.cri().container_name) else {
-        if !always && !guard_is_armed(settings) {
-            return free(Decision::Unguarded, unarmed);
+impl Standing {
+    fn of(member: Option<&Member>, config: &OciConfig, settings: &Settings) -> Self {
+        let unguarded = |why: &str| Self::Free(Decision::Unguarded(why.into()));
+        let exempt = |why: &str| Self::Free(Decision::Exempt(why.into()));
+        let guard = &settings.guard;
+        if guard.mode == GuardMode::Off {
+            return unguarded("the guard is off");
         }
-        return free(
-            Decision::Audited,
-            "containerd gives no pod UID, so the allocation cannot be checked; upgrade containerd",
-        );
-    };
-    with_checkpoint(settings, |checkpoint| {
-        if !always && !shows_gpus(checkpoint, settings) {
-            return free(Decision::Unguarded, unarmed);
+        let Some(member) = member else {
+            return unguarded("not a Kubernetes container");
+        };
+        if guard.mode == GuardMode::Auto && !member.by_kubelet {
+            return unguarded("no kubelet created the container");
         }
-        let mut allocation = Allocation::default();
-        for entry in checkpoint.entries() {
-            if entry.pod_uid == pod && entry.container_name == container {
+        if config.is_privileged() {
+            return exempt("the container has CAP_SYS_ADMIN");
+        }
+        if let Some(namespace) = config.cri().pod_namespace
+            && guard.exempt_namespaces.iter().any(|it| it == namespace)
+        {
+            return exempt(&format!("the pod is in {namespace}"));
+        }
+        match allocation_of(member, settings) {
+            Ok(allocation) => Self::Held(allocation),
+            Err(cause) => Self::Unknown(format!(
+                "cannot read the kubelet's checkpoint {}: {cause}",
+                guard.checkpoint.display()
+            )),
+        }
+    }
+}
+
+/// The kubelet writes the file before it creates a container, so without it nothing is allocated.
+fn allocation_of(member: &Member, settings: &Settings) -> Result<Allocation, String> {
+    let mut allocation = Allocation::default();
+    let bytes = files::read_if_present(&settings.guard.checkpoint).map_err(|it| it.to_string())?;
+    if let (Some(bytes), Some(pod), Some(name)) = (bytes, &member.pod_uid, member.name) {
+        for entry in KubeletRecord::parse(&files::text(&bytes))?.entries() {
+            if entry.pod_uid == *pod && entry.container_name == name {
                 allocation.add(&entry.response()?, settings);
             }
         }
-        Ok(Standing::Held(allocation))
-    })
-}
-
-/// A node without the file has allocated nothing.
-fn with_checkpoint<T>(
-    settings: &Settings,
-    read: impl FnOnce(&KubeletRecord) -> Result<T, String>,
-) -> Result<T, String> {
-    match files::read_if_present(&settings.guard.checkpoint).map_err(|it| it.to_string())? {
-        Some(bytes) => read(&KubeletRecord::parse(&files::text(&bytes))?),
-        None => read(&KubeletRecord::default()),
     }
-}
-
-fn shows_gpus(checkpoint: &KubeletRecord, settings: &Settings) -> bool {
-    let mut responses = checkpoint.entries().iter().flat_map(|it| it.response());
-    checkpoint.resources().any(is_nvidia)
-        || responses.any(|response| {
-            let mut allocation = Allocation::default();
-            allocation.add(&response, settings);
-            allocation.has_gpu(settings)
-        })
+    Ok(allocation)
 }

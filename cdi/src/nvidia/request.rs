@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fmt;
 
+use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
 use super::extras::Extra;
@@ -11,12 +12,14 @@ use crate::Error;
 use crate::error::quoted;
 use crate::files::components;
 use crate::oci::OciConfig;
-use crate::settings::{Mode, Settings};
+use crate::settings::{Mode, Settings, list_line};
 use crate::spec::name::{self, ALL, DeviceName, NONE, NVIDIA_GPU_KIND, split_list};
 
 pub(crate) const VISIBLE_DEVICES: &str = "NVIDIA_VISIBLE_DEVICES";
 const MARKER_ROOT: &str = "/var/run/nvidia-container-devices";
 const MAX_DEVICES: usize = 8192;
+/// A domain name, a slash and a class.
+const LONGEST_KIND: usize = 253 + 1 + 63;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Request {
@@ -232,12 +235,19 @@ fn check_kinds(devices: &[DeviceName], settings: &Settings) -> Result<(), Error>
     let Some(allowed) = &settings.allowed_kinds else {
         return Ok(());
     };
+    // The request may be hostile, and the message must stay short.
+    let kinds: IndexSet<_> = devices.iter().map(|it| &*it.kind).collect();
+    let kinds = kinds
+        .into_iter()
+        .filter(|it| it.len() <= LONGEST_KIND)
+        .take(8);
     match devices.iter().find(|it| !allowed.contains(&it.kind)) {
         None => Ok(()),
         Some(device) => Err(Error::Request(format!(
-            "CDI device {} is not of an allowed kind {allowed:?}; add its kind to allowed-kinds in {}",
+            "CDI device {} is not of an allowed kind; to allow it, put this line in {}: {}",
             quoted(&device.to_string()),
-            Settings::PATH
+            Settings::PATH,
+            list_line("allowed-kinds", allowed, kinds)
         ))),
     }
 }

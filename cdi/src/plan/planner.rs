@@ -110,8 +110,6 @@ impl<'a> Planner<'a> {
 
     /// Waits while a spec that matters to the request is being written.
     pub fn await_writers(&mut self, cancelled: Cancelled) -> Result<(), Error> {
-        self.warnings
-            .extend(crate::guard::arm(self.config, self.settings).err());
         self.wait_while(Attempt::is_settling, cancelled)
     }
 

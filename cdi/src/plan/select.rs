@@ -7,7 +7,7 @@ use indexmap::IndexSet;
 use super::collect::{Collector, Origin};
 use super::model::Plan;
 use crate::Error;
-use crate::guard::{Decision, GUARD_VARIABLE, Ruling};
+use crate::guard::{GUARD_VARIABLE, Ruling};
 use crate::nvidia::Extra;
 use crate::oci::OciConfig;
 use crate::settings::Settings;
@@ -73,7 +73,7 @@ pub(crate) fn select(
     if ruling.decision.restricts() {
         collector.set_variable(GUARD_VARIABLE, ruling.decision.reason());
     }
-    if ruling.decision.restricts() || matches!(ruling.decision, Decision::Audited(_)) {
+    if ruling.decision.is_notable() {
         plan.warnings.push(format!("guard: {}", ruling.decision));
     }
     let collected = collector.finish()?;

@@ -6,6 +6,7 @@ mod toolkit;
 use std::env;
 use std::path::{Path, PathBuf};
 
+use indexmap::IndexSet;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -41,6 +42,8 @@ pub struct Settings {
     pub generator_features: Vec<String>,
     /// Where the driver is installed, if not at `/`.
     pub driver_root: Option<PathBuf>,
+    /// Stands for `/` when the driver is looked for. Only tests change it.
+    pub machine_root: PathBuf,
     pub guard: GuardSettings,
     /// Why a file could not be used, when [`Settings::load_or_default`] met one.
     pub load_error: Option<Error>,
@@ -66,16 +69,15 @@ pub struct GuardSettings {
     pub exempt_namespaces: Vec<String>,
     /// The kubelet's record of device allocations.
     pub checkpoint: PathBuf,
-    /// The file whose existence keeps the guard armed.
-    pub armed_marker: PathBuf,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum GuardMode {
-    /// Enforce once the node has had a GPU device plugin.
+    /// Holds every container that a kubelet created.
     #[default]
     Auto,
+    /// Holds those of every other client of CRI too.
     Enforce,
     Audit,
     Off,
@@ -101,6 +103,7 @@ impl Default for Settings {
             nvidia_ctk: "nvidia-ctk".into(),
             generator_features: Vec::new(),
             driver_root: None,
+            machine_root: "/".into(),
             guard: GuardSettings::default(),
             load_error: None,
         }
@@ -109,19 +112,23 @@ impl Default for Settings {
 
 impl Default for GuardSettings {
     fn default() -> Self {
-        let exempt = [
-            "kube-system",
-            "nvidia-device-plugin",
-            "gpu-feature-discovery",
-            "gpu-operator",
-            "mokka",
-        ];
+        let checkpoint = "device-plugins/kubelet_internal_checkpoint";
         Self {
             mode: GuardMode::Auto,
-            exempt_namespaces: exempt.map(String::from).into(),
-            checkpoint: "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint".into(),
-            armed_marker: "/var/lib/cdi-shim/guard-armed".into(),
+            // Any other name would give every GPU to whoever creates that namespace first.
+            exempt_namespaces: vec!["kube-system".into()],
+            checkpoint: Path::new(Self::USUAL_KUBELET_ROOT).join(checkpoint),
         }
+    }
+}
+
+impl GuardSettings {
+    pub(crate) const USUAL_KUBELET_ROOT: &str = "/var/lib/kubelet";
+
+    /// The folder whose `device-plugins` holds the checkpoint.
+    pub(crate) fn kubelet_root(&self) -> &Path {
+        let root = self.checkpoint.ancestors().nth(2);
+        root.unwrap_or(Path::new(Self::USUAL_KUBELET_ROOT))
     }
 }
 
@@ -209,6 +216,16 @@ fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Error> {
             error.message()
         ))
     })
+}
+
+/// The line that adds to a list. A list replaces its default, so the line repeats the rest.
+pub(crate) fn list_line<'a>(
+    key: &str,
+    present: &'a [String],
+    added: impl IntoIterator<Item = &'a str>,
+) -> String {
+    let items: IndexSet<_> = present.iter().map(String::as_str).chain(added).collect();
+    format!("{key} = {}", toml::Value::from(Vec::from_iter(items)))
 }
 
 /// Overrides a setting if the file gives it.

@@ -40,7 +40,9 @@ struct Guard {
     mode: Option<GuardMode>,
     exempt_namespaces: Option<Vec<String>>,
     checkpoint: Option<Absolute>,
-    armed_marker: Option<Absolute>,
+    /// Release 0.1.0 took this key. It has no effect.
+    #[serde(rename = "armed-marker")]
+    _armed_marker: Option<PathBuf>,
 }
 
 impl File {
@@ -80,7 +82,6 @@ impl File {
         set(&mut guard.mode, self.guard.mode);
         set(&mut guard.exempt_namespaces, self.guard.exempt_namespaces);
         set(&mut guard.checkpoint, self.guard.checkpoint);
-        set(&mut guard.armed_marker, self.guard.armed_marker);
     }
 }
 

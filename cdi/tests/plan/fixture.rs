@@ -30,10 +30,10 @@ impl Node {
         let mut settings = Settings {
             spec_dirs: vec![at("etc"), at("run")],
             nvidia_ctk: at("nvidia-ctk").display().to_string(),
+            machine_root: root.path().into(),
             ..Settings::default()
         };
         settings.guard.checkpoint = at("checkpoint");
-        settings.guard.armed_marker = at("state/armed");
         let node = Self { root, settings };
         for (name, device, _) in NODES {
             node.link(&format!("dev/{name}"), device);

@@ -1,3 +1,6 @@
+mod cpu_node;
+mod pods;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use cdi::GuardMode;
 use serde_json::{Value, json};
@@ -34,7 +37,15 @@ fn allocating(response: &[u8]) -> Node {
     node
 }
 
-pub fn in_pod(mut config: Value) -> Value {
+/// As a kubelet creates it.
+pub fn in_pod(config: Value) -> Value {
+    let mut config = from_cri(config);
+    config["linux"]["cgroupsPath"] = "kubepods-poduid.slice:cri-containerd:id".into();
+    config
+}
+
+/// As `crictl` creates it.
+fn from_cri(mut config: Value) -> Value {
     for (key, value) in [
         ("container-type", "container"),
         ("sandbox-uid", "uid"),
@@ -47,14 +58,25 @@ pub fn in_pod(mut config: Value) -> Value {
     config
 }
 
-/// The guard's verdict, and the GPU nodes that follow from it.
+fn mounting(mut config: Value, source: &str) -> Value {
+    let mut mounts = config["mounts"].as_array().cloned().unwrap_or_default();
+    let destination = format!("/volume{}", mounts.len());
+    mounts.push(json!({"type": "bind", "source": source, "destination": destination}));
+    config["mounts"] = mounts.into();
+    config
+}
+
 fn outcome(node: &Node, config: Value) -> String {
-    let config = in_pod(config);
+    verdict(node, &in_pod(config))
+}
+
+/// The guard's verdict, and the GPU nodes that follow from it.
+fn verdict(node: &Node, config: &Value) -> String {
     let verdict = cdi::verdict(&config.clone().into(), &node.settings)
         .unwrap()
         .unwrap();
     let gpus = node
-        .plan(&config)
+        .plan(config)
         .map(|plan| nodes(&plan).replace("nvidiactl", ""));
     format!("{} {}", verdict.label(), gpus.unwrap_or_default())
         .trim()
@@ -218,22 +240,60 @@ fn a_withheld_request_needs_no_spec() {
 }
 
 #[test]
-fn only_a_create_arms_the_guard_for_good() {
+fn it_enforces_before_any_plugin_has_run() {
     let node = Node::new();
-    let bystander = in_pod(json!({}));
-    node.write(
-        "checkpoint",
-        checkpoint("vendor.com/nic", &pair(1, "NIC", "0")),
-    );
-    node.create(&bystander).unwrap();
-    assert_eq!(outcome(&node, asking("0")), "unguarded nvidia0");
-    let registered = json!({"Data": {"RegisteredDevices": {"nvidia.com/mig-1g.5gb": null}}});
+    let check = || {
+        assert_eq!(outcome(&node, asking("all")), "withheld");
+        assert_eq!(outcome(&node, asking("0")), "refused");
+    };
+    check();
+    let registered = json!({"Data": {"RegisteredDevices": {"vendor.com/nic": null}}});
     node.write("checkpoint", registered.to_string());
-    assert_eq!(outcome(&node, asking("0")), "refused");
-    assert!(!node.settings.guard.armed_marker.exists());
-    node.create(&bystander).unwrap();
-    node.remove("checkpoint");
-    assert_eq!(outcome(&node, asking("0")), "refused");
+    check();
+}
+
+#[test]
+fn a_pod_keeps_the_gpu_of_its_claim_and_gains_no_other() {
+    let node = Node::new();
+    let mut claimed = in_pod(node.edited(&asking("2")));
+    for (request, expected) in [("all", "withheld"), ("2", "allowed"), ("0", "refused")] {
+        claimed["process"] = asking(request)["process"].clone();
+        assert!(verdict(&node, &claimed).starts_with(expected), "{request}");
+        if expected != "refused" {
+            assert_eq!(node.edited(&claimed)["linux"], claimed["linux"]);
+        }
+    }
+}
+
+#[test]
+fn a_device_without_nodes_is_not_taken_for_injected() {
+    let hook = |argument| json!({"hookName": "prestart", "path": "/hook", "args": [argument]});
+    let node = Node::new();
+    let devices = [
+        ("groups", json!({"additionalGids": [44]})),
+        ("cache", json!({"intelRdt": {"closID": "fast"}})),
+        ("mine", json!({"hooks": [hook("mine")]})),
+        ("yours", json!({"hooks": [hook("yours")]})),
+    ];
+    add_kind(&node, "vendor.com/thing", |spec| {
+        let listed = devices.iter();
+        let listed = listed.map(|(name, edits)| json!({"name": name, "containerEdits": edits}));
+        spec["devices"] = listed.collect();
+        spec["containerEdits"] = json!({});
+    });
+    let ask = |name| asking(&format!("vendor.com/thing={name}"));
+    for (injected, _) in &devices {
+        let mut config = node.edited(&ask(injected));
+        for (name, _) in &devices {
+            config["process"]["env"] = ask(name)["process"]["env"].clone();
+            let expected = if name == injected {
+                "allowed"
+            } else {
+                "refused"
+            };
+            assert_eq!(outcome(&node, config.clone()), expected, "{name}");
+        }
+    }
 }
 
 #[test]

@@ -32,9 +32,7 @@ fn a_killed_shims_whole_pod_is_cleaned_up() -> Result {
         let shim = node.shim_pid();
         let containers = [
             pod.script("exec sleep 1004").start()?,
-            pod.script("exec sleep 1004")
-                .env("NVIDIA_VISIBLE_DEVICES=0")
-                .start()?,
+            pod.script("exec sleep 1004").gpus("0").start()?,
         ];
         let bystander = node.pod().run()?;
         let spared = bystander.script("sleep 1000").start()?;
@@ -67,14 +65,14 @@ fn pods_go_on_when_the_binary_is_replaced() -> Result {
     let gpu = |pod: &testnode::Pod<'_>| {
         let container = pod
             .container(&Image::debian(), &["nvidia-smi", "-L"])
-            .env("NVIDIA_VISIBLE_DEVICES=1");
+            .gpus("1");
         container
             .run()
             .map(|output| assert_eq!(output.success(), Driver::Mokka.listing(&[1])))
     };
     let old = pod
         .container(&Image::debian(), &["sleep", "1000"])
-        .env("NVIDIA_VISIBLE_DEVICES=2")
+        .gpus("2")
         .start()?;
     let shim = node.shim_pid();
 

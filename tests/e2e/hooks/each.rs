@@ -201,7 +201,7 @@ fn the_pass_runs_and_warns_from_a_user_namespace_on_containerd_2() -> Result {
     let pod = node.pod().user_namespace(200_000).run()?;
     let output = pod
         .container(&image, &["nvidia-smi", "-L"])
-        .env(REQUEST)
+        .gpus("1")
         .run()?;
     assert_eq!(output.success(), Driver::Generated.listing(&[1]));
     expect_in_log(&node, &["warn", "10-container.conf", "only graphics"]);

@@ -86,7 +86,7 @@ fn they_load_for_a_non_root_user_on_a_read_only_root() -> Result {
 fn they_load_in_a_user_namespace_on_containerd_2() -> Result {
     loads_in("", |node, image, command| {
         let pod = node.pod().user_namespace(200_000).run()?;
-        let output = pod.container(image, command).env(REQUEST).run();
+        let output = pod.container(image, command).gpus("1").run();
         pod.remove().and(output)
     })
 }

@@ -95,9 +95,8 @@ fn doctor_finds_each_fault_of_the_handler() -> Result {
         .env("NVIDIA_VISIBLE_DEVICES=all")
         .start()?;
     let node = &node;
-    node.change(&["install"]).success();
+    node.change(&["install", "--guard=audit"]).success();
     assert_finding(node, "pods", "warning", "older/");
-    node.allocate(&[]);
     assert_finding(node, "guard", "warning", "withheld");
 
     node.sh("mv /usr/local/bin/runc /run/node/runc");
@@ -229,11 +228,7 @@ fn devices_and_explain_show_who_has_what_and_why() -> Result {
 fn errors_arrive_whole_and_each_gpu_create_logs_one_line() -> Result {
     let node = installed(stock_node());
     let pod = node.pod().run()?;
-    let start = |request: &str| {
-        pod.script("true")
-            .env(&format!("NVIDIA_VISIBLE_DEVICES={request}"))
-            .start()
-    };
+    let start = |request: &str| pod.script("true").gpus(request).start();
     let error = start("9").err().expect("there is no GPU 9");
     let explained = node.json(&["explain", "9"]);
     assert!(
@@ -252,7 +247,7 @@ fn errors_arrive_whole_and_each_gpu_create_logs_one_line() -> Result {
     };
     testnode::eventually("the create is logged", || !lines().is_empty());
     let [line] = lines().try_into().unwrap();
-    for field in ["nvidia.com/gpu=3", "unguarded", "micros="] {
+    for field in ["nvidia.com/gpu=3", "allowed", "micros="] {
         assert!(line.contains(field), "{line}");
     }
     pod.remove()

@@ -1,5 +1,6 @@
 //! The `cdi-shim` command, the packages and the platform files.
 
+mod guard;
 mod inspect;
 mod packages;
 mod platforms;
@@ -132,7 +133,7 @@ impl Operate for Node {
         self.served();
         let pod = self.pod().handler(handler).run()?;
         let smi = pod.container(&Image::debian(), &["nvidia-smi", "-L"]);
-        let output = smi.env("NVIDIA_VISIBLE_DEVICES=2").run()?;
+        let output = smi.gpus("2").run()?;
         assert_eq!(
             output.success(),
             Driver::Mokka.listing(&[2]),

@@ -270,7 +270,7 @@ fn uninstall_keeps_the_settings_while_a_pod_uses_the_shim() -> Result {
     let smi = running
         .pod
         .container(&Image::debian(), &["nvidia-smi", "-L"]);
-    let output = smi.env("NVIDIA_VISIBLE_DEVICES=1").run()?;
+    let output = smi.gpus("1").run()?;
     assert_eq!(output.success(), Driver::Mokka.listing(&[1]));
     running.assert_alive_and_remove(&node)?;
     assert_exit(

@@ -22,7 +22,7 @@ fn an_exec_has_the_main_process_s_environment_and_groups() -> Result {
     let script = "env | grep -e NVIDIA -e MOCK | sort; id -G";
     let pod = node.pod().run()?;
     let main = pod.script(&format!("({script}) >/seen; mv /seen /done; sleep 1000"));
-    let main = main.env(&asking("0")).start()?;
+    let main = main.gpus("0").start()?;
     let wait = "until [ -e /done ]; do sleep 0.01; done; cat /done";
     let expected = printed(main.exec(&["sh", "-c", wait]));
     for word in ["NVIDIA_VISIBLE_DEVICES=void", "MOCK_NVML_CONFIG=", "4242"] {
@@ -211,7 +211,7 @@ fn bidirectional_volumes_leave_the_host_s_mounts_alone() -> Result {
         mounts
     };
     let before = others();
-    let container = pod.container(&image, &["sleep", "1000"]).env(&asking("2"));
+    let container = pod.container(&image, &["sleep", "1000"]).gpus("2");
     let container = container.config(|config| config.mounts.push(volume));
     let container = container.start()?;
     assert_eq!(others(), before);

@@ -1,5 +1,8 @@
 //! No GPU without an allocation.
 
+mod agents;
+mod cpu_node;
+
 use testnode::{
     Allocation, ContainerBuilder, Driver, Handler, Node, Pod, Result, Shim, TaskBuilder,
 };
@@ -12,7 +15,7 @@ fn container<'a>(pod: &Pod<'a>, request: &str) -> ContainerBuilder<'a> {
     pod.script(GPUS).env(&asking(request))
 }
 
-/// A task with the annotations of containerd's CRI plugin. Unlike a pod, it can reuse its name.
+/// A task marked as a kubelet's container is. Unlike a pod, it can reuse its name.
 fn kubernetes_task<'a>(node: &'a Node, uid: &str, name: &str, request: &str) -> TaskBuilder<'a> {
     let annotations = [
         ("container-type", "container"),
@@ -20,7 +23,10 @@ fn kubernetes_task<'a>(node: &'a Node, uid: &str, name: &str, request: &str) -> 
         ("sandbox-uid", uid),
         ("container-name", name),
     ];
+    let log = format!("/var/lib/kubelet/pods/{uid}/containers/{name}/1f2e3d4c");
+    node.write(&log, "");
     let task = node.script(GPUS).env(&asking(request));
+    let task = task.bind(&log, "/dev/termination-log", "rw");
     annotations.iter().fold(task, |task, (key, value)| {
         task.annotation(&format!("io.kubernetes.cri.{key}"), value)
     })
@@ -74,35 +80,47 @@ fn a_container_gets_its_allocation_and_no_more() -> Result {
 }
 
 #[test]
-fn it_arms_with_a_gpu_plugin_and_stays_armed() -> Result {
+fn it_holds_a_nodes_first_pod_and_nothing_but_the_kubelets() -> Result {
     let node = mokka();
-    let gpus = || printed(kubernetes_task(&node, "uid", "main", "all").run());
-    assert_eq!(gpus(), EVERY_GPU, "no kubelet checkpoint");
-    node.allocate_with(&["example.com/nic"], &[]);
-    assert_eq!(gpus(), EVERY_GPU, "another vendor's plugin");
+    assert!(!node.exists(Allocation::CHECKPOINT));
+    for pod in [node.pod(), node.pod().host_network()] {
+        let pod = pod.run()?;
+        // A volume in its place removes the kubelet's own `/etc/hosts`.
+        let hiding = container(&pod, "all").mount("/etc/passwd", "/etc/hosts", true);
+        assert_eq!(printed(hiding.run()), "");
+        let line = r#"exempt-namespaces = ["kube-system", "default"]"#;
+        assert_fails(container(&pod, "1").run(), &["not allocated", line]);
+        pod.remove()?;
+    }
 
-    // The plugin comes and goes while no container asks for a GPU.
     node.allocate(&[]);
-    node.pod().run()?.remove()?;
-    node.allocate_with(&[], &[]);
-    assert_eq!(gpus(), "", "the plugin is away");
-    node.remove("/var/lib/kubelet/device-plugins");
-    node.restart_containerd();
-    assert_eq!(gpus(), "", "the kubelet starts afresh");
-    assert_eq!(
-        printed(node.script(GPUS).env(&asking("all")).run()),
-        EVERY_GPU,
-        "not Kubernetes"
-    );
-
-    // All that it remembers is on disk, where a reboot leaves it.
-    node.remove("/var/lib/cdi-shim/guard-armed");
-    assert_eq!(gpus(), EVERY_GPU);
-    let shared = Allocation::new("other", "main", &uuid(0)).resource("hami.io/vgpu", "made-up");
-    node.allocate_with(&[], &[shared]);
-    assert_eq!(gpus(), "", "an entry names a GPU");
+    let by_crictl = node.pod().without_kubelet().run()?;
+    let by_ctr = || printed(node.script(GPUS).env(&asking("all")).run());
+    assert_eq!(printed(container(&by_crictl, "all").run()), EVERY_GPU);
+    assert_eq!(by_ctr(), EVERY_GPU);
+    node.write(SETTINGS, "[guard]\nmode = 'enforce'");
+    assert_eq!(printed(container(&by_crictl, "all").run()), "");
+    assert_eq!(by_ctr(), EVERY_GPU);
+    by_crictl.remove()?;
     node.assert_clean();
     Ok(())
+}
+
+#[test]
+fn it_finds_the_pod_where_containerd_gives_no_uid() {
+    let node = mokka();
+    node.allocate(&[Allocation::new("mine", "main", &uuid(3))]);
+    let run = |uid, request| {
+        let task = kubernetes_task(&node, uid, "main", request).spec(|spec| {
+            let annotations = spec["annotations"].as_object_mut().unwrap();
+            annotations.remove("io.kubernetes.cri.sandbox-uid").unwrap();
+        });
+        task.run()
+    };
+    assert_eq!(printed(run("mine", "all")), "3");
+    assert_eq!(printed(run("yours", "all")), "");
+    assert_fails(run("yours", "3"), &["not allocated"]);
+    node.assert_clean();
 }
 
 #[test]
@@ -156,7 +174,9 @@ fn a_sandbox_gets_nothing() -> Result {
         config.contains("cdi.k8s.io/pod") && !config.contains("/dev/nvidia"),
         "{config}"
     );
-    assert_eq!(printed(pod.script(GPUS).run()), "1");
+    assert_fails(pod.script(GPUS).run(), &["not allocated"]);
+    node.allocate(&[Allocation::new(pod.uid(), "main", &uuid(1))]);
+    assert_eq!(printed(pod.script(GPUS).name("main").run()), "1");
     pod.remove()?;
     node.assert_clean();
     Ok(())
@@ -175,15 +195,7 @@ fn admins_and_listed_namespaces_are_exempt() -> Result {
         let gpus = printed(container.run());
         pod.remove().map(|()| gpus)
     };
-    for namespace in [
-        "kube-system",
-        "nvidia-device-plugin",
-        "gpu-feature-discovery",
-        "gpu-operator",
-        "mokka",
-    ] {
-        assert_eq!(gpus_in(namespace, "KILL")?, EVERY_GPU, "{namespace}");
-    }
+    assert_eq!(gpus_in("kube-system", "KILL")?, EVERY_GPU);
     assert_eq!(gpus_in("team", "SYS_ADMIN")?, EVERY_GPU);
     assert_eq!(gpus_in("team", "NET_ADMIN")?, "");
     node.write(SETTINGS, "[guard]\nexempt-namespaces = ['team']");
@@ -233,16 +245,14 @@ fn an_unreadable_checkpoint_fails_guarded_gpu_creates_only() -> Result {
 #[test]
 fn one_setting_enforces_audits_or_switches_it_off() {
     let node = mokka();
-    let run = |mode: &str, uid: &str| {
+    let run = |mode: &str| {
         node.write(SETTINGS, format!("[guard]\nmode = '{mode}'"));
-        kubernetes_task(&node, uid, "main", "2").run()
+        kubernetes_task(&node, "uid", "main", "2").run()
     };
-    assert_fails(run("enforce", "uid"), &["not allocated"]);
-    node.allocate(&[]);
-    assert_eq!(printed(run("off", "uid")), "2");
-    assert_eq!(printed(run("audit", "uid")), "2");
+    assert_fails(run("auto"), &["not allocated"]);
+    assert_fails(run("enforce"), &["not allocated"]);
+    assert_eq!(printed(run("off")), "2");
+    assert_eq!(printed(run("audit")), "2");
     assert_logs(&node, "would be refused");
-    assert_eq!(printed(run("auto", "")), "2");
-    assert_logs(&node, "containerd gives no pod UID");
     node.assert_clean();
 }

@@ -114,12 +114,9 @@ fn broken_settings_stop_only_those_who_ask() -> Result {
     node.write(SETTINGS, "version = 1\n[guard]\nmode = audit\n");
     let pod = node.pod().run()?;
     assert_eq!(printed(pod.script("echo plain").run()), "plain");
-    assert_fails(
-        pod.script(GPUS).env(&asking("0")).run(),
-        &[SETTINGS, "line 3"],
-    );
+    assert_fails(pod.script(GPUS).gpus("0").run(), &[SETTINGS, "line 3"]);
     node.write(SETTINGS, "");
-    assert_eq!(printed(pod.script(GPUS).env(&asking("0")).run()), "0");
+    assert_eq!(printed(pod.script(GPUS).gpus("0").run()), "0");
     pod.remove()?;
     node.assert_clean();
     Ok(())
@@ -130,7 +127,7 @@ fn a_config_with_nothing_to_change_is_not_rewritten() -> Result {
     let node = mokka();
     let pod = node.pod().run()?;
     for (request, untouched) in [("void", true), ("0", false)] {
-        let container = pod.script("sleep 1000").env("A=<").env(&asking(request));
+        let container = pod.script("sleep 1000").env("A=<").gpus(request);
         let config = node.read(node.bundle(&container.start()?.id) + "/config.json");
         // Go escapes this character, and the shim does not.
         assert_eq!(config.contains(r"A=\u003c"), untouched, "{request}");

@@ -92,7 +92,7 @@ fn a_pod_with_a_user_namespace_gets_its_gpu_on_containerd_2() -> Result {
     let pod = node.pod().user_namespace(200_000).run()?;
     let container = pod
         .container(&Image::debian(), &["nvidia-smi", "-L"])
-        .env("NVIDIA_VISIBLE_DEVICES=1");
+        .gpus("1");
     assert_eq!(container.run()?.success(), Driver::Mokka.listing(&[1]));
     pod.remove()?;
     node.assert_clean();

@@ -38,7 +38,7 @@ fn every_hook_works_without_the_newer_system_calls() -> Result {
     let script = "nvidia-smi -L; readlink /usr/lib/*-linux-gnu/libcuda.so; ldconfig -p | grep -c 'libcuda.so.1 '";
     let container = pod
         .container(&Image::debian(), &["sh", "-c", script])
-        .env("NVIDIA_VISIBLE_DEVICES=5");
+        .gpus("5");
     assert_eq!(
         container.run()?.success(),
         Driver::Generated.listing(&[5]) + "libcuda.so.1\n1\n"

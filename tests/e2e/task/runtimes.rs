@@ -96,7 +96,7 @@ fn nvidias_wrapper_is_bypassed() -> Result {
         let pod = node.pod().run()?;
         let container = pod
             .container(&Image::debian(), &["nvidia-smi", "-L"])
-            .env("NVIDIA_VISIBLE_DEVICES=0");
+            .gpus("0");
         assert_eq!(container.run()?.success(), Driver::Mokka.listing(&[0]));
         pod.remove()
     };

@@ -34,7 +34,7 @@ fn keeps_its_gpu_and_gains_none(runtime: PathBuf) -> Result {
     let pod = node.pod().run()?;
     let container = pod
         .container(&Image::busybox(), &["probe", "pause"])
-        .env(&format!("NVIDIA_VISIBLE_DEVICES={}", Driver::Mokka.uuid(2)))
+        .gpus(&Driver::Mokka.uuid(2))
         .start()?;
     // Making a node is allowed to any container. It fails if the node is there already.
     let others = "for gpu in 0 1 3; do mknod /dev/nvidia$gpu c 195 $gpu; done";

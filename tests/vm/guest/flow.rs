@@ -24,11 +24,12 @@ fn driver_pod() -> Manifest {
         .host_path("/run/cdi", "/cdi")
 }
 
-/// As in NVIDIA's manifest, it gets the driver from the default handler and has no capability.
+/// As in NVIDIA's manifest, it gets the driver from the default handler and has no capability. Its
+/// namespace is not exempt, so the guard must know it by the kubelet's folder.
 fn plugin_pod() -> Manifest {
     let sockets = "/var/lib/kubelet/device-plugins";
     Manifest::command("plugin", &["/plugin/device-plugin"])
-        .namespace("kube-system")
+        .namespace("gpu-agents")
         .all_gpus_by_variable()
         .without_capabilities()
         .host_path("/opt/plugin", "/plugin")
@@ -114,6 +115,10 @@ fn before_the_reboot() {
     let daemon = sh("systemctl show --property MainPID containerd");
     cdi_shim("install");
     assert_eq!(sh("systemctl show --property MainPID containerd"), daemon);
+
+    let [early] = Manifest::start_all([greedy_pod("early")]);
+    assert_eq!(early.log(), "");
+    step("a pod got no GPU before any plugin had run");
 
     plugin_pod().write();
     wait_for_the_plugin();

@@ -98,6 +98,8 @@ pub fn imagined(args: &ExplainArgs) -> OciConfig {
             cri::POD_NAMESPACE: namespace,
             cri::POD_UID: "example",
         });
+        // The guard knows a kubelet's container by this.
+        config["linux"]["cgroupsPath"] = "/kubepods/podexample/example".into();
     }
     config.into()
 }

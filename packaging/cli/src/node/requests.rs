@@ -9,7 +9,15 @@ pub fn restricted<'a>(
     containers: &'a [Container],
     settings: &Settings,
 ) -> impl Iterator<Item = (&'a Container, Decision)> {
-    requesting(containers, settings).filter(|(_, decision)| decision.restricts())
+    requesting(containers, settings).filter(|(container, decision)| match decision {
+        Decision::Withheld(_) => !is_config_manager(container),
+        decision => decision.restricts(),
+    })
+}
+
+/// This helper of NVIDIA's device plugin inherits `all` from the plugin's image, and uses no GPU.
+fn is_config_manager(container: &Container) -> bool {
+    container.config.json()["process"]["args"][0] == "config-manager"
 }
 
 /// The running pods' containers that ask for a device, and that our shim does not see.
@@ -26,5 +34,6 @@ fn requesting<'a>(
     settings: &Settings,
 ) -> impl Iterator<Item = (&'a Container, Decision)> {
     let running = containers.iter().filter(|it| it.bundle.is_some());
-    running.filter_map(|it| Some((it, cdi::verdict(&it.config, settings).ok()??)))
+    let judged = running.filter_map(|it| Some((it, cdi::verdict(&it.config, settings).ok()??)));
+    judged.filter(|(_, decision)| !matches!(decision, Decision::NoGpu(_)))
 }

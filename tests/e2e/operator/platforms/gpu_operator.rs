@@ -18,7 +18,7 @@ fn the_validator_the_operands_and_a_workload_run() -> Result {
     });
     node.change(&["install"]).success();
     node.served();
-    // As after a reboot: the guard is armed, and no operand has an allocation.
+    // No operand has an allocation.
     node.allocate(&[Allocation::new("user", "cuda", &DRIVER.uuid(5))]);
     let image = Image::debian()
         .named("operand")
@@ -46,6 +46,8 @@ fn the_validator_the_operands_and_a_workload_run() -> Result {
     let exporter = (pod.container(&image, &["nvidia-smi", "-L"])).security(|it| {
         it.capabilities.get_or_insert_default().drop_capabilities = vec!["ALL".into()]
     });
+    let resources = "/var/lib/kubelet/pod-resources";
+    let exporter = exporter.mount(resources, resources, true);
     assert_eq!(exporter.run()?.success(), every_gpu);
     pod.remove()?;
 

@@ -54,10 +54,10 @@ fn prepare(node: &Node) {
 fn assert_both_names_work(node: &Node) -> Result {
     node.served();
     let pod = node.pod().run()?;
-    let request = format!("NVIDIA_VISIBLE_DEVICES=1,{}", DRIVER.uuid(6));
+    let request = format!("1,{}", DRIVER.uuid(6));
     let output = pod
         .container(&Image::debian(), &["nvidia-smi", "-L"])
-        .env(&request)
+        .gpus(&request)
         .run()?;
     assert_eq!(output.success(), DRIVER.listing(&[1, 6]));
     pod.remove()

@@ -116,12 +116,7 @@ fn an_upgrade_replaces_the_shim_under_running_pods_without_a_restart() -> Result
     let smi = running
         .pod
         .container(&Image::debian(), &["nvidia-smi", "-L"]);
-    assert!(
-        smi.env("NVIDIA_VISIBLE_DEVICES=1")
-            .run()?
-            .success()
-            .starts_with("GPU 0")
-    );
+    assert!(smi.gpus("1").run()?.success().starts_with("GPU 0"));
     running.assert_alive_and_remove(&node)
 }
 

@@ -15,7 +15,7 @@ pub fn refusals(node: &Containerd, settings: &Settings) -> Result<Vec<Finding>> 
         ..settings.clone()
     };
     if mode == GuardMode::Audit {
-        enforcing.guard.mode = GuardMode::Auto;
+        enforcing.guard.mode = GuardMode::Enforce;
     }
     // `all` is never refused, unless the allocations cannot be read.
     let any_pod = explain::imagined(&ExplainArgs {
@@ -37,10 +37,8 @@ pub fn refusals(node: &Containerd, settings: &Settings) -> Result<Vec<Finding>> 
     let state = match mode {
         GuardMode::Off => "off",
         GuardMode::Audit => "auditing",
-        GuardMode::Auto if !cdi::guard_is_armed(settings) => {
-            "not armed, as no GPU device plugin has run here"
-        }
-        GuardMode::Auto | GuardMode::Enforce => "enforcing",
+        GuardMode::Auto => "enforcing for the kubelet's containers",
+        GuardMode::Enforce => "enforcing for every container of CRI",
     };
     Ok(or_ok(
         findings.collect(),

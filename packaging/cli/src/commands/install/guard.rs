@@ -1,7 +1,7 @@
 //! Makes sure that an install takes no GPU from anyone unawares.
 
 use anyhow::Result;
-use cdi::{GuardMode, Settings};
+use cdi::{GuardMode, Plan, Settings};
 use clap::ValueEnum;
 use toml::Table;
 
@@ -10,20 +10,23 @@ use crate::node::{Container, requests};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum GuardChoice {
-    /// They do from their next start, if a kubelet created them; this is the default setting
+    /// They do from their next start, if a kubelet created them; the default setting
     Auto,
-    /// They do from their next start, in any pod
+    /// They do from their next start, even if crictl created them
     Enforce,
     /// They keep them, and containerd's log names them
     Audit,
 }
 
-/// Stops if the guard would take devices from a container that has them now.
+/// Stops if the guard would take devices from a container that has them now. In an upgrade, those
+/// are the ones that the older shim let pass.
 pub fn ensure_guard_takes_nothing(
     containers: &[Container],
     settings: &Settings,
+    is_upgrade: bool,
 ) -> Result<(), Stop> {
     let lines: String = (requests::restricted(containers, settings))
+        .filter(|(container, _)| !is_upgrade || was_let_pass(container))
         .map(|(container, decision)| format!("  {}: {decision}\n", container.name()))
         .collect();
     if lines.is_empty() {
@@ -31,9 +34,15 @@ pub fn ensure_guard_takes_nothing(
     }
     Err(Stop::GuardUndecided(format!(
         "the allocation guard would refuse or cut the requests of these running containers when \
-         they next start:\n{lines}run again with --guard auto or --guard enforce to accept that, or with \
-         --guard audit to honour such requests and log them"
+         they next start:\n{lines}run again with --guard auto to accept that (--guard enforce also \
+         holds crictl's containers), or with --guard audit to honour such requests and log them"
     )))
+}
+
+fn was_let_pass(container: &Container) -> bool {
+    let bundle = container.bundle.as_deref();
+    let plan = bundle.and_then(|it| Plan::recorded(it).ok()?);
+    (plan.and_then(|it| it.decision)).is_some_and(|it| !it.restricts())
 }
 
 /// The keys of the settings file that make the choice last.

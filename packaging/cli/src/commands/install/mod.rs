@@ -103,15 +103,16 @@ pub fn run(node: &Containerd, args: &InstallArgs, content: &[u8]) -> Result<Repo
     let is_default = |handlers: &Handlers| handlers.default_shim().is_some();
     let first_time =
         !served.as_ref().is_some_and(is_default) && !is_default(&start.current.handlers()?);
-    if first_time && args.guard.is_none() {
-        let verdict = guard::ensure_guard_takes_nothing(&containers, &preview.settings);
+    let copy = ShimCopy::needed(&shim, content);
+    if (first_time || copy.is_some()) && args.guard.is_none() {
+        let verdict =
+            guard::ensure_guard_takes_nothing(&containers, &preview.settings, !first_time);
         report.check(verdict.map_err(Into::into))?;
     }
     report
         .notes
         .extend(guard::older_pods_note(&containers, &preview.settings));
 
-    let copy = ShimCopy::needed(&shim, content);
     let shown: Vec<_> = settings_edit.iter().cloned().chain(config.writes).collect();
     let paths = spec.edit.iter().chain(&shown).map(|it| it.path.as_path());
     let new_folders: Vec<_> = paths
