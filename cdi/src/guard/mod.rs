@@ -10,6 +10,7 @@ mod member;
 
 use crate::error::{listed, quoted};
 use crate::files;
+use crate::nvidia::names::is_nvidia;
 use crate::nvidia::{Extra, Request, Source};
 use crate::oci::OciConfig;
 use crate::settings::{GuardMode, Settings, list_line};
@@ -68,7 +69,7 @@ impl<'a> Guard<'a> {
     pub fn rule<'s>(&self, request: &Request, specs: impl Fn() -> &'s Specs) -> Ruling {
         let mut granted = request.clone();
         if self.member.is_some()
-            && self.allocated().is_empty()
+            && !self.allocated().iter().any(|it| is_nvidia(&it.kind))
             && let Some(reason) = cpu_node::nothing_to_give(request, self.settings)
         {
             granted.devices.clear();

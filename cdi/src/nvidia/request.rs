@@ -244,7 +244,7 @@ fn check_kinds(devices: &[DeviceName], settings: &Settings) -> Result<(), Error>
     match devices.iter().find(|it| !allowed.contains(&it.kind)) {
         None => Ok(()),
         Some(device) => Err(Error::Request(format!(
-            "CDI device {} is not of an allowed kind; to allow it, put this line in {}: {}",
+            "CDI device {} is not of an allowed kind; to allow it, put this line at the top of {}: {}",
             quoted(&device.to_string()),
             Settings::PATH,
             list_line("allowed-kinds", allowed, kinds)

@@ -2,7 +2,7 @@
 
 use cdi::GuardMode;
 
-use super::{checkpoint, from_cri, in_pod, listing, verdict};
+use super::{checkpoint, field, from_cri, in_pod, listing, verdict};
 use crate::fixture::{Node, SPEC, asking, assert_mentions, privileged, with_env};
 
 fn add_pci_device(node: &Node, slot: u32, vendor: &str, class: &str) {
@@ -45,6 +45,15 @@ fn a_request_for_no_particular_gpu_is_ignored_in_every_mode() {
             }
         }
     }
+}
+
+#[test]
+fn another_vendors_allocation_does_not_make_it_a_gpu_node() {
+    let mut node = cpu_node();
+    node.settings.guard.mode = GuardMode::Audit;
+    let response = field(5, field(1, "vendor.com/fpga=0"));
+    node.write("checkpoint", checkpoint("vendor.com/fpga", &response));
+    assert_eq!(verdict(&node, &in_pod(asking("all"))), "no-gpu");
 }
 
 #[test]
