@@ -4,7 +4,7 @@ ARCH := $(if $(findstring aarch64,$(HOST)),arm64,amd64)
 ARM64 := aarch64-unknown-linux-gnu
 WITH_TOOLS := PATH='$(CDI_SHIM_CACHE)/tools/bin':"$$PATH"
 
-.PHONY: package package-arm64 deny test-chart test-cargo-install
+.PHONY: package package-arm64 deny test-chart test-cargo-install test-upgrade
 
 package: build
 	packaging/package.sh $(ARCH) target/dist target/packages
@@ -29,4 +29,21 @@ test-cargo-install: build
 	cargo install --locked --force --root target/installed --git 'file://$(CURDIR)' --rev $$(git rev-parse HEAD) $(BINARIES)
 	CDI_SHIM_CARGO_ROOT='$(CURDIR)/target/installed' $(E2E) --ignored operator::packages::cargo_install
 
-test-full: deny test-chart test-cargo-install
+# Release 0.1.0. CDI_SHIM_RELEASED names a folder with its two binaries, and saves building them.
+RELEASE_COMMIT := 5738d73
+RELEASE_BUILD := $(CDI_SHIM_CACHE)/release-$(RELEASE_COMMIT)
+CDI_SHIM_RELEASED ?= $(RELEASE_BUILD)
+
+$(RELEASE_BUILD): | setup
+	@git cat-file -e $(RELEASE_COMMIT) || { echo "this clone lacks 0.1.0: run git fetch --unshallow" >&2; exit 1; }
+	mkdir -p $@.build
+	git archive $(RELEASE_COMMIT) | tar -x -C $@.build
+	cd $@.build && cargo build --locked --target-dir target $(addprefix --bin ,$(BINARIES))
+	install -D -t $@.build/dist $(addprefix $@.build/target/debug/,$(BINARIES))
+	mv $@.build/dist $@
+	rm -r $@.build
+
+test-upgrade: build $(CDI_SHIM_RELEASED)
+	CDI_SHIM_RELEASED='$(CDI_SHIM_RELEASED)' $(E2E) --ignored operator::upgrade::
+
+test-full: deny test-chart test-cargo-install test-upgrade

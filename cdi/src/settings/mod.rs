@@ -4,6 +4,7 @@ mod own;
 mod toolkit;
 
 use std::env;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexSet;
@@ -168,7 +169,12 @@ impl Settings {
 
     /// The file that NVIDIA's wrapper would read in this environment.
     pub fn toolkit_path() -> PathBuf {
-        let path_in = |name| env::var_os(name).filter(|value| !value.is_empty());
+        Self::toolkit_path_in(|name| env::var_os(name))
+    }
+
+    /// As [`Settings::toolkit_path`], in another process's environment.
+    pub fn toolkit_path_in(variable: impl Fn(&str) -> Option<OsString>) -> PathBuf {
+        let path_in = |name| variable(name).filter(|value| !value.is_empty());
         path_in("NVIDIA_CTK_CONFIG_FILE_PATH").map_or_else(
             || {
                 let folder = path_in("XDG_CONFIG_HOME").unwrap_or_else(|| "/etc".into());

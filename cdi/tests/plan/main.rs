@@ -10,3 +10,4 @@ mod renewal;
 mod requests;
 mod settings;
 mod specs;
+mod stored;

@@ -7,6 +7,7 @@ mod platforms;
 mod refusals;
 mod smoke;
 mod takeover;
+mod upgrade;
 
 use std::path::{Path, PathBuf};
 

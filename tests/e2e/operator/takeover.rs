@@ -157,9 +157,9 @@ fn a_handler_that_differs_from_the_default_is_named() {
     let no_devices = "privileged_without_host_devices";
     for (nvidia, default, words) in [
         (
-            handler("nvidia").setting("snapshotter", "native"),
+            handler("nvidia").setting("cni_conf_dir", "/etc/cni/net.d/"),
             handler("runc"),
-            "snapshotter",
+            "cni_conf_dir",
         ),
         (
             handler("nvidia"),
@@ -205,7 +205,7 @@ fn the_other_handlers_keep_their_own_settings() {
     let default = handler("runc")
         .option("Root", "/run/plain")
         .option("NoNewKeyring", true);
-    let legacy = (handler("nvidia-legacy").setting("snapshotter", "native"))
+    let legacy = (handler("nvidia-legacy").setting("cni_conf_dir", "/etc/cni/net.d/"))
         .option("Root", "/run/gpu")
         .option("NoNewKeyring", false)
         .option("BinaryName", "/opt/crun");
@@ -214,7 +214,7 @@ fn the_other_handlers_keep_their_own_settings() {
     let handlers = &node.served()["containerd"]["runtimes"];
     let legacy = &handlers["nvidia-legacy"];
     assert_eq!(legacy["runtimePath"], SHIM_PATH);
-    assert_eq!(legacy["snapshotter"], "native");
+    assert_eq!(legacy["cniConfDir"], "/etc/cni/net.d/");
     assert_eq!(legacy["options"]["Root"], "/run/gpu");
     assert_eq!(legacy["options"]["NoNewKeyring"], false);
     assert_eq!(legacy["options"]["BinaryName"], "/opt/crun");
@@ -237,7 +237,8 @@ fn hand_written_handlers_on_the_shim_come_back() -> Result {
             },
         );
         let (files, served) = (node.files(), node.served());
-        let theirs = node.pod().handler(name).run()?;
+        // A pod on their copy must not keep ours.
+        let theirs = (path != SHIM_PATH).then(|| node.pod().handler(name).run());
         node.change(&["install"]).success();
         node.change(&["install"]).success();
         for _ in 0..2 {
@@ -249,7 +250,7 @@ fn hand_written_handlers_on_the_shim_come_back() -> Result {
             );
         }
         assert_eq!(node.restarts(), 2);
-        theirs.remove()?;
+        theirs.map_or(Ok(()), |pod| pod?.remove())?;
     }
     Ok(())
 }

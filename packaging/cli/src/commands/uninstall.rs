@@ -130,6 +130,9 @@ fn remove_unused(
         }
     }
     if transaction.is_some() {
+        if service.needs_settings()?.is_none() {
+            service.forget_shim()?;
+        }
         record::remove_empty_folders(&record.folders);
     }
     Ok(())

@@ -3,4 +3,6 @@
 pub mod record;
 pub mod report;
 pub mod shim_file;
+#[cfg(test)]
+mod stored;
 pub mod transaction;

@@ -97,7 +97,7 @@ impl Containerd {
 
     /// The file of NVIDIA's that the daemon's shims read.
     pub fn toolkit_file(&self) -> PathBuf {
-        toolkit_path_in(|name| self.variable(name))
+        Settings::toolkit_path_in(|name| self.variable(name))
     }
 
     /// The settings as the daemon's shims see them, which the caller's environment has no say in.
@@ -115,18 +115,6 @@ impl Containerd {
         let state = self.process.path_flag(&["state"]).or_else(configured);
         (state.unwrap_or(DEFAULT_STATE.into())).join("io.containerd.runtime.v2.task")
     }
-}
-
-/// The file that NVIDIA's wrapper would read in another process's environment.
-pub(super) fn toolkit_path_in(variable: impl Fn(&str) -> Option<OsString>) -> PathBuf {
-    let set = |name| {
-        variable(name)
-            .filter(|it| !it.is_empty())
-            .map(PathBuf::from)
-    };
-    let folder = set("XDG_CONFIG_HOME").unwrap_or("/etc".into());
-    set("NVIDIA_CTK_CONFIG_FILE_PATH")
-        .unwrap_or(folder.join("nvidia-container-runtime/config.toml"))
 }
 
 fn generated_config(owner: &str) -> PathBuf {

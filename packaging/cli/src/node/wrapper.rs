@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use cdi::{Mode, Settings, is_nvidia_wrapper};
 
-use super::containerd::{Containerd, toolkit_path_in};
+use super::containerd::Containerd;
 use crate::config::HANDLERS;
 use crate::config::effective::Handlers;
 use crate::program;
@@ -63,7 +63,7 @@ fn settings_file(node: &Containerd, binary: &str) -> Result<PathBuf> {
     let found = program::find_in(binary, node.search_path()).unwrap_or(binary.into());
     let path = found.canonicalize().unwrap_or(found);
     let script = script(&path).unwrap_or_default();
-    let named = toolkit_path_in(|name| {
+    let named = Settings::toolkit_path_in(|name| {
         let in_script = assigned(&script, name).map(Into::into);
         in_script.or_else(|| node.variable(name))
     });

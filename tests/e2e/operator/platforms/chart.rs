@@ -4,7 +4,7 @@ use std::process::Command;
 
 use k8s_cri::v1::{ContainerState, MountPropagation, NamespaceMode};
 use serde_json::Value;
-use testnode::{Container, Image, Node, Output, Pod, Result, eventually};
+use testnode::{Container, Image, Node, Output, Pod, Result, SHIM_PATH, eventually};
 
 use super::{assert_base_spec_applies, eks, runnable, write_base_spec};
 use crate::operator::packages::{ARCH, VERSION, deliver};
@@ -53,6 +53,7 @@ impl<'a> Installer<'a> {
 
         let pod = node
             .pod()
+            .host_network()
             .namespaces(|it| it.pid = NamespaceMode::Node.into());
         let pod = pod.security(|it| it.privileged = privileged).run()?;
         let container = (pod.container(&Image::pause(), &[]))
@@ -89,21 +90,12 @@ impl<'a> Installer<'a> {
     }
 }
 
-/// systemd would run containerd's restart outside the installer's container, and so does this.
-fn serve_restarts(node: &Node) {
-    node.sh(
-        "mv /run/node/restart /run/node/restart-here; mkfifo /run/node/asked /run/node/done
-         setsid --fork sh -c 'while read -r _ </run/node/asked; do /run/node/restart-here; echo >/run/node/done; done' \
-            </dev/null >/dev/null 2>&1",
-    );
+fn the_daemon_sets_life(node: &Node) -> Result {
+    // The chart's own command, counted.
     node.write_program(
         "/run/node/restart",
-        "#!/bin/sh\necho >/run/node/asked\nread -r _ </run/node/done\n",
+        "#!/bin/sh\necho >>/run/node/restarts\nsystemctl restart containerd\n",
     );
-}
-
-fn the_daemon_sets_life(node: &Node) -> Result {
-    serve_restarts(node);
     let archive = deliver(node, &format!("cdi-shim-{VERSION}-{ARCH}.oci.tar"));
     node.ctr(&["images", "import", &archive]).success();
     eventually("CRI knows the image", || {
@@ -143,6 +135,10 @@ fn the_daemon_sets_life(node: &Node) -> Result {
     last.wait_for_log("was restarted");
     assert_eq!((node.served(), node.restarts()), (served, 2));
     last.pod.remove()?;
+    assert!(node.exists(SHIM_PATH), "that pod ran on it");
+    let again = Installer::start(node, "uninstall=true")?;
+    again.wait_for_log(&format!("remove  {SHIM_PATH}"));
+    again.pod.remove()?;
     node.assert_plain_pod_works("")
 }
 

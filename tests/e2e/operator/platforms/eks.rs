@@ -186,7 +186,7 @@ fn the_systemd_cgroup_driver_is_inherited() {
 fn version_2_settings_in_the_users_node_config_still_hold() -> Result {
     let users = format!(
         "apiVersion: node.eks.aws/v1alpha1\nkind: NodeConfig\nspec:\n  containerd:\n    config: |\n      \
-         [plugins.'{VERSION_2}']\n      max_container_log_line_size = 4321\n"
+         [plugins.'{VERSION_2}']\n      device_ownership_from_security_context = true\n"
     );
     for is_drop_in in [false, true] {
         let user_data = || (!is_drop_in).then(|| users.clone());
@@ -198,12 +198,18 @@ fn version_2_settings_in_the_users_node_config_still_hold() -> Result {
             write_config(node, user_data());
         });
         let served = node.served();
-        assert_eq!(served["maxContainerLogLineSize"], 4321, "{served}");
+        assert_eq!(
+            served["device_ownership_from_security_context"], true,
+            "{served}"
+        );
         for _ in 0..2 {
             node.change(&["install"]).success();
             write_config(&node, user_data());
             node.restart_containerd();
-            assert_eq!(node.served()["maxContainerLogLineSize"], 4321);
+            assert_eq!(
+                node.served()["device_ownership_from_security_context"],
+                true
+            );
             node.assert_gpu_pod_works("")?;
         }
         assert_eq!(node.restarts(), 1);

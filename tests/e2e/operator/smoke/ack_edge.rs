@@ -5,7 +5,7 @@ use testnode::{Allocation, Driver, Image, Node, Result};
 
 use crate::operator::packages::deliver;
 use crate::operator::platforms::runnable;
-use crate::operator::{CLI, CONFIG, Operate, assert_exit, packaging_file, start, stock};
+use crate::operator::{CONFIG, Operate, assert_exit, packaging_file, start, stock};
 
 const DRIVER: Driver = Driver::Generated;
 const ACK_CONFIG: &str = "version = 2
@@ -92,13 +92,15 @@ fn an_offline_install_over_nvidias_default_handler() -> Result {
     node.kill_containerd();
     node.write(CONFIG, config);
     node.remove("/run/cdi");
-    let unit = packaging_file("ack-edge/cdi-shim.service");
-    let at_boot = unit
-        .lines()
-        .find_map(|line| line.strip_prefix("ExecStart="))
-        .unwrap();
-    assert!(at_boot.starts_with(CLI) && at_boot.ends_with("--no-restart"));
-    node.sh(at_boot);
+    let unit = "/etc/systemd/system/cdi-shim.service";
+    node.write(unit, packaging_file("ack-edge/cdi-shim.service"));
+    // The node has none of the targets of a real boot.
+    node.write(
+        format!("{unit}.d/test.conf"),
+        "[Unit]\nDefaultDependencies=no\n",
+    );
+    node.daemon_reload();
+    node.systemctl("start cdi-shim");
     node.start_containerd();
     assert_both_names_work(&node)?;
 

@@ -2,7 +2,9 @@
 
 use testnode::{Node, Result, SHIM_PATH};
 
-use crate::operator::{BROKEN_SHIM, Bystander, CLI, Operate, RESTART, assert_exit, stock_node};
+use crate::operator::{
+    BROKEN_SHIM, Bystander, CLI, Operate, RESTART, SETTINGS, assert_exit, stock_node,
+};
 
 const BROKEN: &str = "--shim=/run/node/broken-shim";
 
@@ -165,4 +167,17 @@ fn two_installs_at_once_restart_containerd_once() {
         }
     });
     assert_eq!(node.restarts(), 1);
+}
+
+#[test]
+fn the_run_after_a_kill_still_saves_the_guards_mode() {
+    let node = stock_node();
+    let killed = [
+        "install",
+        "--guard=audit",
+        restart_after(&node, "kill -KILL $PPID"),
+    ];
+    assert_eq!(node.cli(&killed).status, 137);
+    node.change(&["install", "--guard=audit"]).success();
+    assert!(node.read(SETTINGS).contains("mode = \"audit\""));
 }

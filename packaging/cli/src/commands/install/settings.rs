@@ -86,7 +86,7 @@ fn present_text() -> Result<String> {
 
 /// Whatever NVIDIA's file can set, as our file spells it.
 fn own_keys(settings: &Settings) -> Result<Table> {
-    Ok(Table::try_from(serde_json::json!({
+    let mut keys = serde_json::json!({
         "accept-nvidia-visible-devices-as-volume-mounts": settings.accept_volume_mounts,
         "accept-nvidia-visible-devices-envvar-when-unprivileged": settings.accept_env_when_unprivileged,
         "annotation-prefixes": settings.annotation_prefixes,
@@ -99,7 +99,12 @@ fn own_keys(settings: &Settings) -> Result<Table> {
         "runtimes": settings.runtimes,
         "spec-dirs": settings.spec_dirs,
         "swarm-resource": settings.swarm_variables.join(","),
-    }))?)
+    });
+    // TOML has no word for a setting that is not set.
+    keys.as_object_mut()
+        .into_iter()
+        .for_each(|keys| keys.retain(|_, value| !value.is_null()));
+    Ok(Table::try_from(keys)?)
 }
 
 /// A key of NVIDIA's file in which the two differ, and that ours has no word for.

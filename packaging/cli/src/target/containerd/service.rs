@@ -7,7 +7,7 @@ use cdi::oci::bundle::shims_of;
 
 use super::probe::{probe_default_handler, remove_probes};
 use super::restart::{RestartPolicy, restart};
-use crate::config::effective::{Handlers, is_copy};
+use crate::config::effective::{Handler, Handlers, is_copy};
 use crate::config::{OPTIONS_FILE, SHIM_NAME};
 use crate::node::{Binary, Containerd};
 use crate::output::progress;
@@ -108,9 +108,14 @@ impl<'a> Service<'a> {
         (tasks > 0).then(|| format!("running pods or containers use the shim (tasks: {tasks})"))
     }
 
-    /// Removes what only the shim's pods read.
+    /// Removes what only the pods of our handlers read, once they are gone.
     pub fn forget_shim(&self) -> Result<()> {
-        files::remove(Path::new(OPTIONS_FILE))
+        let path = Path::new(OPTIONS_FILE);
+        let names_it = |it: &Handler| it.option("ConfigPath") == Some(&OPTIONS_FILE.into());
+        if !path.exists() || self.configured()?.by_name.values().any(names_it) {
+            return Ok(());
+        }
+        files::remove(path)
     }
 
     fn configured(&self) -> Result<Handlers> {
