@@ -99,6 +99,15 @@ fn doctor_finds_each_fault_of_the_handler() -> Result {
     assert_finding(node, "pods", "warning", "older/");
     assert_finding(node, "guard", "warning", "withheld");
 
+    let options = "/var/lib/cdi-shim/install/options.toml";
+    assert_eq!(node.exists(options), super::ignores_runtime_path(node));
+    if node.exists(options) {
+        let text = node.read(options);
+        node.write(options, format!("{text}IoUid = 1\n"));
+        assert_finding(node, "handler", "error", options);
+        node.write(options, text);
+    }
+
     node.sh("mv /usr/local/bin/runc /run/node/runc");
     assert_finding(node, "runc", "error", "cannot find");
     node.sh(&format!(

@@ -1,6 +1,7 @@
 //! What a handler or runtime had before `install`, it has afterwards, and again after `uninstall`.
 
-use testnode::{Driver, Handler, Image, Node, Result, SHIM_PATH, Shim};
+use serde_json::{Value, json};
+use testnode::{Driver, Handler, Image, Node, Result, SHIM_PATH, Shim, settings};
 
 use super::{
     BUNDLED_SHIM, Bystander, CLI, Operate, RESTART, SETTINGS, assert_exit, start, stock, stock_node,
@@ -201,24 +202,62 @@ fn a_handler_that_differs_from_the_default_is_named() {
 }
 
 #[test]
-fn the_other_handlers_keep_their_own_settings() {
-    let default = handler("runc")
-        .option("Root", "/run/plain")
-        .option("NoNewKeyring", true);
+fn the_other_handlers_keep_their_own_settings() -> Result {
+    let default = (handler("runc").option("Root", "/run/plain")).option("NoNewKeyring", true);
     let legacy = (handler("nvidia-legacy").setting("cni_conf_dir", "/etc/cni/net.d/"))
         .option("Root", "/run/gpu")
         .option("NoNewKeyring", false)
-        .option("BinaryName", "/opt/crun");
-    let node = start(stock().handler(default).handler(legacy), |_| ());
+        .option("BinaryName", "/opt/runc");
+    let node = start(stock().handler(default).handler(legacy), |node| {
+        node.install(settings::runc(), "/opt/runc");
+    });
+    let files = node.files();
     node.change(&["install"]).success();
-    let handlers = &node.served()["containerd"]["runtimes"];
-    let legacy = &handlers["nvidia-legacy"];
-    assert_eq!(legacy["runtimePath"], SHIM_PATH);
-    assert_eq!(legacy["cniConfDir"], "/etc/cni/net.d/");
-    assert_eq!(legacy["options"]["Root"], "/run/gpu");
-    assert_eq!(legacy["options"]["NoNewKeyring"], false);
-    assert_eq!(legacy["options"]["BinaryName"], "/opt/crun");
-    assert_eq!(handlers["nvidia-cdi"]["options"]["Root"], "/run/plain");
+    node.cli(&["doctor", "--only=handler"]).success();
+    let served = &node.served()["containerd"]["runtimes"]["nvidia-legacy"];
+    assert_eq!(served["cniConfDir"], "/etc/cni/net.d/");
+    for (name, expected) in [
+        ("nvidia-legacy", json!(["/run/gpu", false, "/opt/runc"])),
+        (
+            "nvidia-cdi",
+            json!(["/run/plain", true, "/usr/local/bin/runc"]),
+        ),
+    ] {
+        let options = options_in_a_pod(&node, name)?;
+        assert_eq!(
+            json!(["root", "no_new_keyring", "binary_name"].map(|key| &options[key])),
+            expected
+        );
+    }
+    node.change(&["uninstall"]).success();
+    assert_eq!(node.files(), files);
+    Ok(())
+}
+
+#[test]
+fn options_in_another_letter_case_are_kept() -> Result {
+    let node = start(
+        stock().handler(handler("runc").option("binaryname", "/opt/runc")),
+        |node| {
+            node.install(settings::runc(), "/opt/runc");
+            node.edit_config(|text| text.replace("SystemdCgroup", "systemdCgroup"));
+        },
+    );
+    node.change(&["install"]).success();
+    let options = options_in_a_pod(&node, "")?;
+    assert_eq!(options["binary_name"], "/opt/runc");
+    assert_eq!(options["systemd_cgroup"], node.has_systemd_cgroups());
+    Ok(())
+}
+
+/// The options that reach the shim under this handler.
+fn options_in_a_pod(node: &Node, handler: &str) -> Result<Value> {
+    node.served();
+    let pod = node.pod().handler(handler).run()?;
+    let bundle = node.bundle(&pod.script("exec sleep 1000").start()?.id);
+    assert_eq!(node.read(format!("{bundle}/shim-binary-path")), SHIM_PATH);
+    let options = serde_json::from_str(&node.read(format!("{bundle}/options.json"))).unwrap();
+    pod.remove().map(|()| options)
 }
 
 #[test]

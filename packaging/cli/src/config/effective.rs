@@ -8,7 +8,7 @@ use serde::Deserialize;
 use toml::{Table, Value};
 
 use super::document::{lookup, strings};
-use super::{DEFAULT_HANDLER, HANDLERS, SHIM_NAME, STOCK_HANDLER, cri_plugin};
+use super::{DEFAULT_HANDLER, HANDLERS, SHIM_NAME, STOCK_HANDLER, cri_plugin, options_file};
 
 /// A whole configuration, as `containerd config dump` prints it.
 #[derive(PartialEq)]
@@ -129,6 +129,13 @@ impl Handler {
         self.option("BinaryName")?.as_str()
     }
 
+    /// The file that an install has put this handler's options in, if any.
+    pub fn options_file(&self) -> Option<&Path> {
+        let path = self.option("ConfigPath")?.as_str()?;
+        let is_ours = HANDLERS.iter().any(|name| options_file(name) == path);
+        is_ours.then_some(Path::new(path))
+    }
+
     pub fn systemd_cgroup(&self) -> bool {
         self.option("SystemdCgroup").and_then(Value::as_bool) == Some(true)
     }
@@ -152,11 +159,32 @@ pub fn is_copy(path: &Path, shim: &Path) -> bool {
 impl From<Table> for Handler {
     fn from(mut table: Table) -> Self {
         if let Some(Value::Table(options)) = table.get_mut("options") {
+            let spelled = std::mem::take(options).into_iter();
+            options.extend(spelled.map(|(key, value)| (usual_spelling(key), value)));
             options.retain(|key, value| !is_unset(key, value));
         }
         table.retain(|key, value| !is_unset(key, value));
         Self(table)
     }
+}
+
+/// containerd reads an option's name in any letter case, and prints it as it was written.
+pub fn usual_spelling(key: String) -> String {
+    let known = [
+        "BinaryName",
+        "ConfigPath",
+        "CriuImagePath",
+        "CriuWorkPath",
+        "IoGid",
+        "IoUid",
+        "NoNewKeyring",
+        "NoPivotRoot",
+        "Root",
+        "ShimCgroup",
+        "SystemdCgroup",
+    ];
+    let usual = known.into_iter().find(|it| it.eq_ignore_ascii_case(&key));
+    usual.map_or(key, Into::into)
 }
 
 fn is_unset(key: &str, value: &Value) -> bool {

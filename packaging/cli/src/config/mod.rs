@@ -19,8 +19,14 @@ pub const SHIM_NAME: &str = "containerd-shim-cdi-v2";
 /// The first line of each file that is ours alone.
 pub const HEADER: &str = "# Written by `cdi-shim install`, removed by `cdi-shim uninstall`.";
 
-/// The handlers' options, for a containerd that cannot pass them. Pods read it while they live.
-pub const OPTIONS_FILE: &str = "/var/lib/cdi-shim/install/options.toml";
+/// Where a handler's options are, for a containerd that cannot pass them. Pods read the file while
+/// they live.
+pub fn options_file(handler: &str) -> String {
+    match handler {
+        DEFAULT_HANDLER => "/var/lib/cdi-shim/install/options.toml".into(),
+        other => format!("/var/lib/cdi-shim/install/options-{other}.toml"),
+    }
+}
 
 /// The name of the plugin table that holds the handlers in a file of this `version`.
 pub fn cri_plugin(version: i64) -> &'static str {

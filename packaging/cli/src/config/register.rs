@@ -11,7 +11,7 @@ use super::document::{self, Document, strings};
 use super::effective::{Handler, Handlers};
 use super::takeover::{self, ANNOTATION_LISTS, distinct_settings, with_stored_options};
 use super::tree::Tree;
-use super::{DEFAULT_HANDLER, HANDLERS, OPTIONS_FILE, RUNC_TYPE, SHIM_NAME, STOCK_HANDLER};
+use super::{DEFAULT_HANDLER, HANDLERS, RUNC_TYPE, SHIM_NAME, STOCK_HANDLER, options_file};
 use crate::program;
 
 /// What to register.
@@ -43,6 +43,7 @@ impl Registration<'_> {
             )
         })?;
         let runc = self.low_level_runtime(node, base);
+        let shared_options = inherit(base, None, runc)["options"].clone();
         let mut handlers = Table::new();
         for name in HANDLERS {
             let existing = self.taken_over(node, name)?;
@@ -60,9 +61,9 @@ impl Registration<'_> {
             handler.insert("runtime_path".into(), shim.into());
             if self.as_type {
                 handler.insert("runtime_type".into(), shim.into());
-                if let Some(Value::Table(options)) = handler.get_mut("options") {
-                    options.insert("ConfigPath".into(), OPTIONS_FILE.into());
-                }
+                let is_shared = handler.get("options") == Some(&shared_options);
+                let file = options_file(if is_shared { DEFAULT_HANDLER } else { name });
+                takeover::set(&mut handler, "options.ConfigPath", file.into());
             }
             handlers.insert(name.into(), handler.into());
         }

@@ -6,9 +6,9 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use toml::{Table, Value};
 
-use super::effective::Handler;
+use super::SHIM_NAME;
+use super::effective::{Handler, usual_spelling};
 use super::tree::Tree;
-use super::{OPTIONS_FILE, SHIM_NAME};
 use crate::files;
 
 /// A pod may use the annotations that either handler allows, so these lists are joined.
@@ -29,7 +29,7 @@ pub fn with_stored_options(handler: &Handler) -> Result<Handler> {
         .text("runtime_type")
         .is_some_and(|it| it.ends_with(SHIM_NAME));
     let path = handler.option("ConfigPath").and_then(Value::as_str);
-    let Some(path) = path.filter(|it| by_type && *it != OPTIONS_FILE) else {
+    let Some(path) = path.filter(|_| by_type && handler.options_file().is_none()) else {
         return Ok(handler.clone());
     };
     let options: Table = (files::read(Path::new(path))?.unwrap_or_default().parse())
@@ -74,7 +74,7 @@ fn flatten(handler: &Table) -> BTreeMap<String, Value> {
         keys.extend(
             options
                 .into_iter()
-                .map(|(key, value)| (format!("options.{key}"), value)),
+                .map(|(key, value)| (format!("options.{}", usual_spelling(key)), value)),
         );
     }
     keys

@@ -9,6 +9,7 @@ use super::finding::{Finding, or_ok};
 use crate::config::effective::{Handler, Handlers};
 use crate::config::tree::{ConfigFile, Overlay};
 use crate::config::{DEFAULT_HANDLER, HANDLERS, RUNC_TYPE, SHIM_NAME, STOCK_HANDLER};
+use crate::files;
 use crate::install::shim_file;
 use crate::install::transaction::is_pending;
 use crate::node::Containerd;
@@ -66,6 +67,17 @@ pub fn served(node: &Containerd) -> Result<Vec<Finding>> {
             ),
             INSTALL,
         ));
+    }
+    for (name, handler) in &served.by_name {
+        let Some(path) = handler.options_file() else {
+            continue;
+        };
+        let stored = files::read(path)?.and_then(|text| text.parse::<toml::Table>().ok());
+        if stored.as_ref() != handler.0.get("options").and_then(toml::Value::as_table) {
+            let message =
+                format!("handler {name:?} gets its options from {path:?}, which is out of date");
+            findings.push(Finding::error(message, INSTALL));
+        }
     }
     let driver = |name| served.by_name.get(name).map(Handler::systemd_cgroup);
     if served.registered_shim().is_some() && driver(STOCK_HANDLER) != driver(DEFAULT_HANDLER) {

@@ -1,9 +1,10 @@
 //! Works out an install's edits of containerd's config.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use toml::{Table, Value};
+use toml::Table;
 
 use super::nodeadm;
 use super::placement::{place, with_texts};
@@ -13,7 +14,7 @@ use crate::config::edit::Edit;
 use crate::config::effective::Effective;
 use crate::config::register::Registration;
 use crate::config::tree::Overlay;
-use crate::config::{DEFAULT_HANDLER, OPTIONS_FILE};
+use crate::config::{DEFAULT_HANDLER, HANDLERS};
 use crate::{files, program};
 
 /// The registration, checked by the node's containerd before anything is written.
@@ -62,17 +63,18 @@ impl ConfigChange {
         let disk = Overlay::new();
         let planned = edits.iter().map(|it| (&it.path, &it.after));
         let abandoned = (bare.iter()).filter(|(path, _)| !edits.iter().any(|it| it.path == **path));
-        let options = handlers.by_name[DEFAULT_HANDLER]
-            .0
-            .get("options")
-            .and_then(Value::as_table);
-        let options = options
-            .filter(|_| registration.as_type)
-            .map(Table::to_string);
-        let options = options.map(|text| Edit::to(Path::new(OPTIONS_FILE), Some(text), &disk));
+        let stored = HANDLERS.iter().filter_map(|name| {
+            let handler = handlers.by_name.get(*name)?;
+            Some((
+                handler.options_file()?,
+                handler.0.get("options")?.as_table()?,
+            ))
+        });
+        let options = (BTreeMap::from_iter(stored).into_iter())
+            .map(|(path, options)| Edit::to(path, Some(options.to_string()), &disk));
         let config =
             (planned.chain(abandoned)).map(|(path, text)| Edit::to(path, text.clone(), &disk));
-        let writes = options.into_iter().chain(config).collect::<Result<_>>()?;
+        let writes = options.chain(config).collect::<Result<_>>()?;
         edits.retain(Edit::changes);
         Ok(Self {
             registration: edits,

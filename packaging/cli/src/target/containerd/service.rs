@@ -8,7 +8,7 @@ use cdi::oci::bundle::shims_of;
 use super::probe::{probe_default_handler, remove_probes};
 use super::restart::{RestartPolicy, restart};
 use crate::config::effective::{Handler, Handlers, is_copy};
-use crate::config::{OPTIONS_FILE, SHIM_NAME};
+use crate::config::{HANDLERS, SHIM_NAME, options_file};
 use crate::node::{Binary, Containerd};
 use crate::output::progress;
 use crate::{files, interrupt};
@@ -110,12 +110,13 @@ impl<'a> Service<'a> {
 
     /// Removes what only the pods of our handlers read, once they are gone.
     pub fn forget_shim(&self) -> Result<()> {
-        let path = Path::new(OPTIONS_FILE);
-        let names_it = |it: &Handler| it.option("ConfigPath") == Some(&OPTIONS_FILE.into());
-        if !path.exists() || self.configured()?.by_name.values().any(names_it) {
-            return Ok(());
+        for path in HANDLERS.map(options_file).iter().map(Path::new) {
+            let names_it = |it: &Handler| it.options_file() == Some(path);
+            if path.exists() && !self.configured()?.by_name.values().any(names_it) {
+                files::remove(path)?;
+            }
         }
-        files::remove(path)
+        Ok(())
     }
 
     fn configured(&self) -> Result<Handlers> {
