@@ -10,7 +10,7 @@ mod pass;
 mod root;
 
 pub use pass::run;
-pub use pass::warnings::{FAILURE_PREFIX, WARNINGS_FILE, take_warnings};
+pub use pass::warnings::{FAILURE_PREFIX, WARNINGS_FILE, keep_ends, take_warnings};
 pub use root::Root;
 
 /// The first argument with which the OCI runtime starts the shim's binary as the pass.

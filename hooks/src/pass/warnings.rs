@@ -19,6 +19,18 @@ pub struct Warnings {
     left_out: usize,
 }
 
+/// Cuts the middle out of a text that has more than `limit` characters. A message names its object
+/// at the start, and its cause at the end.
+pub fn keep_ends(text: &str, limit: usize) -> String {
+    const GAP: &str = " [...] ";
+    let (length, each) = (text.chars().count(), limit.saturating_sub(GAP.len()) / 2);
+    if length <= limit {
+        return text.into();
+    }
+    let (start, end) = (text.chars().take(each), text.chars().skip(length - each));
+    start.chain(GAP.chars()).chain(end).collect()
+}
+
 impl Warnings {
     pub fn add(&mut self, warning: impl AsRef<str>) {
         if self.lines.len() == MAX_WARNINGS {
@@ -33,14 +45,8 @@ impl Warnings {
                 character
             }
         };
-        self.lines.push(
-            warning
-                .as_ref()
-                .chars()
-                .take(MAX_CHARACTERS)
-                .map(printable)
-                .collect(),
-        );
+        let line = keep_ends(warning.as_ref(), MAX_CHARACTERS);
+        self.lines.push(line.chars().map(printable).collect());
     }
 
     /// crun discards a failing hook's output too.
@@ -86,6 +92,17 @@ pub fn take_warnings(bundle: &Path) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_long_failure_keeps_its_cause() {
+        let mut warnings = Warnings::default();
+        warnings.add_failure(format!(
+            "cannot link {}: Read-only file system",
+            "/é".repeat(900)
+        ));
+        let line = &warnings.lines[0];
+        assert!(line.starts_with(FAILURE_PREFIX) && line.ends_with(": Read-only file system"));
+    }
 
     #[test]
     fn warnings_are_bounded_single_lines_and_taken_once() {
