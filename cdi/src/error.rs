@@ -35,7 +35,7 @@ pub enum Error {
     /// The allocation guard said no.
     #[error("{0}")]
     Refused(String),
-    #[error("nvidia-ctk could not write a CDI spec: {0}")]
+    #[error("cannot generate the CDI spec of the NVIDIA driver: {0}")]
     Generate(String),
     #[error("{failure}; then {generation}")]
     NotRepaired {

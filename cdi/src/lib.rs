@@ -19,14 +19,16 @@ pub mod spec;
 pub use error::Error;
 pub use files::{STANDARD_PATH, find_program, write_atomically};
 pub use guard::{Decision, GUARD_VARIABLE};
+pub use nvidia::hook::HOOK_PROGRAM;
 pub use nvidia::{
-    Extra, Request, Run, Source, expects_driver, generate_spec, has_driver, is_index,
+    Access, Discovered, Extra, Renewal, Request, Run, Source, expects_driver, generate, has_driver,
+    is_index,
 };
 pub use oci::OciConfig;
 pub use oci::edits::{Edits, ProcessEdits, StagedHook};
 pub use plan::{
     Criu, Launch, Layout, LeftOut, Maker, Plan, PlannedHook, PlannedMount, Planner, criu_variable,
-    plan, request_of, verdict,
+    foresee, lone_hook, plan, request_of, verdict,
 };
 pub use settings::{GuardMode, GuardSettings, Mode, Settings, is_nvidia_wrapper};
 pub use spec::{Definition, DeviceName, NVIDIA_GPU_KIND, SpecFile, Specs, is_uuid};

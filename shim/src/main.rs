@@ -10,6 +10,7 @@ mod sys;
 mod task;
 
 use std::ffi::OsString;
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
@@ -21,7 +22,13 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 const RUNTIME_TYPE: &str = "io.containerd.cdi.v2";
 
 fn main() -> ExitCode {
-    let mut args = std::env::args_os().skip(1).peekable();
+    let mut args = std::env::args_os().peekable();
+    if args
+        .next()
+        .is_some_and(|name| Path::new(&name).ends_with(cdi::HOOK_PROGRAM))
+    {
+        return action::hook(args);
+    }
     if args.next_if(|first| first == hooks::SUBCOMMAND).is_some() {
         return hooks::run(args);
     }

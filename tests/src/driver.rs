@@ -1,5 +1,6 @@
 //! STAND-IN GPU drivers: files, device nodes and a CDI spec, with no hardware behind them.
 
+pub mod bare;
 mod generated;
 mod mokka;
 
@@ -83,6 +84,20 @@ impl Driver {
 }
 
 impl Host {
+    /// Installs the driver's files, and shows its module in `/proc`. It makes no device node and no
+    /// spec. Call it again after a change to the driver.
+    pub fn load_bare_driver(&self, driver: &bare::BareDriver) {
+        if !self.exists("/proc/driver/nvidia") {
+            self.sh("mount -t tmpfs tmpfs /proc/driver
+                touch /run/node/devices; mount --bind /run/node/devices /proc/devices");
+        }
+        self.inside(|| {
+            driver.write_procfs(Path::new("/proc"));
+            driver.write_libraries(Path::new("/usr/lib64"));
+            driver.write_smi(Path::new("/usr/bin"));
+        });
+    }
+
     pub fn write_yaml(&self, path: impl AsRef<Path>, value: &Value) {
         self.write(path, yaml(value));
     }

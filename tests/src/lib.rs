@@ -50,7 +50,7 @@ pub use allocation::Allocation;
 pub use builder::NodeBuilder;
 pub use config::{Handler, Shim};
 pub use cri::Cri;
-pub use driver::Driver;
+pub use driver::{Driver, bare};
 pub use events::Events;
 pub use faulty_runc::FaultyRunc;
 pub use host::{Host, HostProcess};

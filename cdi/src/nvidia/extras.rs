@@ -156,12 +156,6 @@ fn nodes(root: &Path, folder: &str, pattern: &str) -> Vec<DeviceNode> {
 
 fn mount(root: &Path, path: &str) -> Option<Mount> {
     let source = root.join(path);
-    source.exists().then(|| Mount {
-        host_path: source.to_string_lossy().into(),
-        container_path: format!("/{path}"),
-        options: ["ro", "nosuid", "nodev", "rbind", "rprivate"]
-            .map(String::from)
-            .into(),
-        mount_type: String::new(),
-    })
+    let destination = Path::new("/").join(path);
+    (source.exists()).then(|| Mount::restricted(&source, &destination, "ro"))
 }

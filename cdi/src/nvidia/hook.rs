@@ -8,6 +8,10 @@ use serde_json::Value;
 use crate::Error;
 use crate::oci::{items, text};
 
+pub const HOOK_PROGRAM: &str = "nvidia-cdi-hook";
+/// When it is started under the name above, the shim carries out that program's hooks.
+pub(super) const SHIM_PROGRAM: &str = "containerd-shim-cdi-v2";
+
 /// Options without a value. They affect only the toolkit's logging.
 const SWITCHES: [&str; 3] = ["debug", "d", "quiet"];
 const DEFAULT_COMPAT_DIRECTORY: &str = "/usr/local/cuda/compat";
@@ -27,7 +31,10 @@ pub struct Command<'a> {
 struct Options<'a>(Vec<(&'a str, &'a str)>);
 
 pub fn is_nvidia(hook: &Value) -> bool {
-    matches!(program_name(hook), "nvidia-cdi-hook" | "nvidia-ctk")
+    match program_name(hook) {
+        SHIM_PROGRAM => hook["args"][0] == HOOK_PROGRAM,
+        program => matches!(program, HOOK_PROGRAM | "nvidia-ctk"),
+    }
 }
 
 /// The toolkit's `prestart` hook, which Docker adds for `--gpus`.

@@ -12,7 +12,8 @@ const LOADED: [&str; 4] = [
     "dev/nvmap",
     "usr/lib/wsl/lib/libcuda.so.1",
 ];
-const MOKKA: &str = "var/lib/nvml-mock";
+/// The folder in which Mokka stages its stand-in for the driver.
+pub(super) const MOKKA: &str = "var/lib/nvml-mock";
 const PCI_DEVICES: &str = "sys/bus/pci/devices";
 
 /// Whether a real driver is loaded on the machine under `root`. Mokka keeps its nodes elsewhere.

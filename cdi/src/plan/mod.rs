@@ -5,6 +5,7 @@ mod criu;
 mod files;
 mod fold;
 mod layout;
+mod lone_hook;
 mod model;
 mod planner;
 mod record;
@@ -12,5 +13,6 @@ mod select;
 
 pub use criu::{Criu, criu_variable};
 pub use layout::{Launch, Layout, LeftOut, Maker, PlannedHook, PlannedMount};
+pub use lone_hook::lone_hook;
 pub use model::Plan;
-pub use planner::{Planner, plan, request_of, verdict};
+pub use planner::{Planner, foresee, plan, request_of, verdict};

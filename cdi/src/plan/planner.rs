@@ -2,7 +2,6 @@
 //! their own, after each of which the request is planned again.
 
 use std::cell::OnceCell;
-use std::path::PathBuf;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -14,10 +13,9 @@ use super::model::Plan;
 use super::select::{Failure, Selection, select};
 use crate::Error;
 use crate::guard::{Decision, Guard, Ruling};
-use crate::nvidia::renewal::{self, Finding};
-use crate::nvidia::{Request, Run};
+use crate::nvidia::{Access, Renewal, Request, Run};
 use crate::oci::OciConfig;
-use crate::settings::Settings;
+use crate::settings::{Mode, Settings};
 use crate::spec::name::ALL;
 use crate::spec::{DeviceName, Specs};
 
@@ -31,6 +29,14 @@ type Cancelled<'a> = &'a dyn Fn() -> bool;
 /// Plans a new container under runc, from the node as it is now. This is for tools that only look.
 pub fn plan(config: &OciConfig, settings: &Settings) -> Result<Plan, Error> {
     Planner::new(config, settings)?.into_plan(&Launch::imagined())
+}
+
+/// As [`plan`], with the spec that a create would renew first. It changes nothing, but may have
+/// `run` ask the driver.
+pub fn foresee(config: &OciConfig, settings: &Settings, run: Run) -> Result<Plan, Error> {
+    let mut planner = Planner::new(config, settings)?;
+    planner.renew_stale_spec(&Access::read_only(run))?;
+    planner.into_plan(&Launch::imagined())
 }
 
 /// The request alone, whether or not it can be served.
@@ -68,7 +74,7 @@ pub struct Planner<'a> {
     /// `None` if the container asks for nothing. Every step is then free.
     asked: Option<Asked<'a>>,
     patience: Duration,
-    renewal: Option<Result<PathBuf, Error>>,
+    renewal: Renewal,
 }
 
 struct Asked<'a> {
@@ -91,7 +97,7 @@ impl<'a> Planner<'a> {
         let mut warnings = Vec::new();
         let asked = request(config, settings, &mut warnings)?.map(|request| {
             let guard = Guard::consult(config, settings);
-            let attempt = Attempt::new(config, settings, &request, &guard);
+            let attempt = Attempt::new(config, settings, &request, &guard, &Renewal::default());
             Asked {
                 request,
                 guard,
@@ -104,7 +110,7 @@ impl<'a> Planner<'a> {
             warnings,
             asked,
             patience: LONGEST_WAIT,
-            renewal: None,
+            renewal: Renewal::default(),
         })
     }
 
@@ -113,31 +119,37 @@ impl<'a> Planner<'a> {
         self.wait_while(Attempt::is_settling, cancelled)
     }
 
-    /// Has NVIDIA's spec written again if it has fallen behind the driver. A failure shows in the
-    /// plan, as a warning or as a part of its error.
-    pub fn renew_stale_spec(&mut self, run: Run, cancelled: Cancelled) -> Result<(), Error> {
+    /// Brings NVIDIA's spec up to the driver. A failure shows in the plan, as a warning or as a part
+    /// of its error.
+    pub fn renew_stale_spec(&mut self, access: &Access) -> Result<(), Error> {
         let Some(Asked {
             request, attempt, ..
         }) = &self.asked
         else {
             return Ok(());
         };
-        let (wanted, specs) = (&attempt.wanted, &attempt.specs);
-        if !renewal::is_due(self.settings, request, wanted, specs, attempt.finding()) {
+        if attempt.wanted.is_empty() || self.settings.mode == Mode::Cdi && !request.follows_driver {
             return Ok(());
         }
-        self.renewal = Some(renewal::regenerate(self.settings, specs, run, cancelled));
-        self.look_again(cancelled)
+        // The guard may need both names of a GPU, to see that they are one.
+        let names = Vec::from_iter(attempt.wanted.iter().chain(&request.devices));
+        let served = attempt.outcome.as_ref().ok().filter(|it| !it.outdated);
+        let served_by = served.map(|it| &*it.plan.specs);
+        self.renewal = Renewal::consider(self.settings, &names, &attempt.specs, served_by, access);
+        if self.renewal.amends() || self.renewal.failure().is_some() {
+            self.look_again(&|| access.is_cancelled())?;
+        }
+        let served = self
+            .asked
+            .as_ref()
+            .is_some_and(|it| it.attempt.outcome.is_ok());
+        self.renewal.conclude(served, self.settings);
+        self.renewal.veto().map_or(Ok(()), Err)
     }
 
     /// Waits while a kind that the request needs has no spec, as just after a boot.
     pub fn await_missing_spec(&mut self, cancelled: Cancelled) -> Result<(), Error> {
-        // What a renewal has just written is young, but whole.
-        let renewed = matches!(self.renewal, Some(Ok(_)));
-        self.wait_while(
-            |it| it.lacks_kind() || !renewed && it.is_settling(),
-            cancelled,
-        )
+        self.wait_while(|it| it.lacks_kind() || it.is_settling(), cancelled)
     }
 
     /// Completes the plan with the container's final mounts and hooks. It only reads.
@@ -174,43 +186,54 @@ impl<'a> Planner<'a> {
             return Err(Error::Cancelled);
         }
         if let Some(asked) = &mut self.asked {
-            asked.attempt = Attempt::new(self.config, self.settings, &asked.request, &asked.guard);
+            asked.attempt = Attempt::new(
+                self.config,
+                self.settings,
+                &asked.request,
+                &asked.guard,
+                &self.renewal,
+            );
         }
         Ok(())
     }
 
-    fn conclude(&mut self, attempt: Attempt) -> Result<Plan, Error> {
+    fn conclude(&self, attempt: Attempt) -> Result<Plan, Error> {
+        let folders = &self.settings.spec_dirs;
         let failure = match attempt.outcome {
             Ok(Selection { mut plan, .. }) => {
-                plan.warnings
-                    .extend(self.renewal.take().map(|result| match result {
-                        Ok(path) => format!("nvidia-ctk wrote {} afresh", path.display()),
-                        Err(error) => error.to_string(),
-                    }));
+                plan.warnings.extend(self.renewal.warnings());
                 return Ok(plan);
             }
-            Err(Failure::Unknown(names)) => Specs::unknown(&self.settings.spec_dirs, &names),
+            Err(Failure::Unknown(names)) => match self.renewal.cause_for(&names) {
+                Some(cause) => Error::Unresolved(cause),
+                None => self
+                    .renewal
+                    .amend(Specs::load(folders))
+                    .unknown(folders, &names),
+            },
             Err(Failure::Other(error)) => error,
         };
-        Err(match self.renewal.take() {
-            Some(Err(generation)) => Error::NotRepaired {
-                failure: failure.into(),
-                generation: generation.into(),
-            },
-            _ => failure,
-        })
+        Err(self.renewal.explain(failure))
     }
 }
 
 impl Attempt {
-    fn new(config: &OciConfig, settings: &Settings, request: &Request, guard: &Guard) -> Self {
+    fn new(
+        config: &OciConfig,
+        settings: &Settings,
+        request: &Request,
+        guard: &Guard,
+        renewal: &Renewal,
+    ) -> Self {
         let allocated = guard.allocated();
         let loaded = OnceCell::new();
         let specs = || {
             let kinds = kinds(request.devices.iter().chain(allocated));
-            loaded.get_or_init(|| match settings.shortcuts {
-                true => Specs::load_kinds(&settings.spec_dirs, &kinds),
-                false => Specs::load(&settings.spec_dirs),
+            loaded.get_or_init(|| {
+                renewal.amend(match settings.shortcuts {
+                    true => Specs::load_kinds(&settings.spec_dirs, &kinds),
+                    false => Specs::load(&settings.spec_dirs),
+                })
             })
         };
         let (wanted, outcome) = match guard.rule(request, specs) {
@@ -238,16 +261,6 @@ impl Attempt {
             specs: loaded.into_inner().unwrap_or_default(),
             wanted,
             outcome,
-        }
-    }
-
-    fn finding(&self) -> Finding<'_> {
-        match &self.outcome {
-            Ok(selection) => Finding::Served {
-                outdated: selection.outdated,
-            },
-            Err(Failure::Unknown(names)) => Finding::Unknown(names),
-            Err(Failure::Other(error)) => Finding::Failed(error),
         }
     }
 

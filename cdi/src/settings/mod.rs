@@ -39,7 +39,8 @@ pub struct Settings {
     /// Whether NVIDIA specs may add the groups that own their device nodes.
     pub device_groups: bool,
     pub runtimes: Vec<String>,
-    pub nvidia_ctk: String,
+    /// The `nvidia-ctk` that is to generate the spec in place of discovery.
+    pub nvidia_ctk: Option<String>,
     pub generator_features: Vec<String>,
     /// Where the driver is installed, if not at `/`.
     pub driver_root: Option<PathBuf>,
@@ -101,7 +102,7 @@ impl Default for Settings {
             ignore_imex_requests: false,
             device_groups: true,
             runtimes: vec!["runc".into(), "crun".into()],
-            nvidia_ctk: "nvidia-ctk".into(),
+            nvidia_ctk: None,
             generator_features: Vec::new(),
             driver_root: None,
             machine_root: "/".into(),
@@ -194,7 +195,7 @@ impl Settings {
 
     /// The node's `nvidia-ctk`, if it has one.
     pub fn find_nvidia_ctk(&self) -> Option<PathBuf> {
-        files::find_program(&self.nvidia_ctk)
+        files::find_program(self.nvidia_ctk.as_deref().unwrap_or("nvidia-ctk"))
     }
 }
 

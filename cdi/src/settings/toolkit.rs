@@ -86,8 +86,10 @@ impl File {
         // mode the toolkit never looks short names up in it.
         let usable = |kind: &String| !(generates && kind == "management.nvidia.com/gpu");
         set(&mut settings.default_kind, cdi.default_kind.filter(usable));
-        let path = self.nvidia_ctk.path;
-        set(&mut settings.nvidia_ctk, path.filter(|it| !it.is_empty()));
+        // The toolkit's packages write one of these into every file, which is nobody's choice.
+        let is_chosen =
+            |path: &String| !matches!(&**path, "" | "nvidia-ctk" | "/usr/bin/nvidia-ctk");
+        settings.nvidia_ctk = self.nvidia_ctk.path.filter(is_chosen);
         let root = self.nvidia_container_cli.root;
         settings.driver_root = root.filter(|root| root.parent().is_some());
         settings.ignore_imex_requests = self.features.ignore_imex_channel_requests;

@@ -103,6 +103,29 @@ impl Specs {
         self.files.push(file);
     }
 
+    /// These specs with some files changed or added in memory. `None` leaves a file out.
+    pub(crate) fn with(self, amendments: &[(PathBuf, Option<Spec>)]) -> Self {
+        if amendments.is_empty() {
+            return self;
+        }
+        let mut files = self.files;
+        for (path, spec) in amendments {
+            let place = files.iter().position(|file| file.path == *path);
+            let priority = place.map_or(usize::MAX, |it| files.remove(it).priority);
+            files.extend(spec.clone().map(|spec| SpecFile {
+                path: path.clone(),
+                priority,
+                spec: Ok(spec),
+                modified: None,
+                young: false,
+            }));
+        }
+        files.sort_by_key(|file| file.priority);
+        let mut specs = Self::default();
+        files.into_iter().for_each(|file| specs.add(file));
+        specs
+    }
+
     /// Every file, lowest priority first.
     pub fn files(&self) -> &[SpecFile] {
         &self.files
@@ -171,9 +194,8 @@ impl Specs {
     }
 
     /// The error for names that no spec defines. It tells what the node has instead.
-    pub(crate) fn unknown(folders: &[PathBuf], names: &[DeviceName]) -> Error {
-        let specs = Self::load(folders);
-        let mut valid: Vec<_> = specs.files.iter().filter_map(SpecFile::valid).collect();
+    pub(crate) fn unknown(&self, folders: &[PathBuf], names: &[DeviceName]) -> Error {
+        let mut valid: Vec<_> = self.files.iter().filter_map(SpecFile::valid).collect();
         valid.sort_by_cached_key(|(_, spec)| names.iter().all(|name| name.kind != spec.kind));
         let offers = valid.iter().map(|(file, spec)| {
             let devices = listed(spec.devices.iter().map(|device| &device.name), 20);
@@ -181,9 +203,9 @@ impl Specs {
         });
         let requested = listed(names.iter().map(|name| quoted(&name.to_string())), 8);
         let mut parts = vec![format!("unknown CDI device {requested}")];
-        parts.extend([listed(specs.problems(), 4), listed(offers, 4)]);
+        parts.extend([listed(self.problems(), 4), listed(offers, 4)]);
         parts.retain(|part| !part.is_empty());
-        if let Some(name) = names.iter().find(|it| !specs.has_kind(&it.kind)) {
+        if let Some(name) = names.iter().find(|it| !self.has_kind(&it.kind)) {
             let folders = listed(folders.iter().map(|it| it.display()), 8);
             parts.push(format!(
                 "there is no usable spec of kind {} in [{folders}]; write one ({})",
@@ -217,7 +239,7 @@ impl SpecFile {
 
 pub(crate) fn how_to_write(kind: &str) -> &'static str {
     if kind == name::NVIDIA_GPU_KIND {
-        "with `nvidia-ctk cdi generate`, or by restarting Mokka's pod"
+        "with `cdi-shim generate`, or by restarting Mokka's pod"
     } else {
         "with the tool or plugin that provides the device"
     }

@@ -8,6 +8,7 @@ pub(crate) mod name;
 mod validate;
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -125,6 +126,12 @@ impl Spec {
         Ok(spec)
     }
 
+    /// The common edits, and then each device's.
+    pub fn edits(&self) -> impl Iterator<Item = &ContainerEdits> {
+        let of_devices = self.devices.iter().map(|device| &device.container_edits);
+        std::iter::once(&self.container_edits).chain(of_devices)
+    }
+
     fn parse_unchecked(text: &str) -> Result<Self, String> {
         if !text.trim_start().starts_with('{') {
             return Self::parse_yaml(text);
@@ -164,7 +171,36 @@ impl DeviceNode {
     }
 }
 
+impl ContainerEdits {
+    /// Adds the variables, nodes, hooks, mounts and groups of `other` that are not here yet.
+    pub(crate) fn absorb(&mut self, other: &Self) {
+        fn add<T: Clone, K: PartialEq + ?Sized>(own: &mut Vec<T>, other: &[T], key: fn(&T) -> &K) {
+            for item in other {
+                if own.iter().all(|known| key(known) != key(item)) {
+                    own.push(item.clone());
+                }
+            }
+        }
+        add(&mut self.env, &other.env, |it| it);
+        add(&mut self.device_nodes, &other.device_nodes, |it| &it.path);
+        add(&mut self.hooks, &other.hooks, |it| it);
+        add(&mut self.mounts, &other.mounts, |it| &it.container_path);
+        add(&mut self.additional_gids, &other.additional_gids, |it| it);
+    }
+}
+
 impl Mount {
+    /// A private bind that gives no privilege. `restriction` is one more option, such as `ro`.
+    pub(crate) fn restricted(source: &Path, destination: &Path, restriction: &str) -> Self {
+        let options = [restriction, "nosuid", "nodev", "rbind", "rprivate"];
+        Self {
+            host_path: source.display().to_string(),
+            container_path: destination.display().to_string(),
+            options: options.map(String::from).into(),
+            mount_type: String::new(),
+        }
+    }
+
     pub fn is_bind(&self) -> bool {
         is_bind(&self.mount_type, self.options.iter().map(String::as_str))
     }

@@ -1,7 +1,6 @@
 //! The rules that a spec must keep beyond its schema.
 
 use std::collections::HashSet;
-use std::iter;
 
 use super::fault::Fault;
 use super::{ContainerEdits, Device, DeviceNode, Hook, IntelRdt, Mount, NetDevice, Spec};
@@ -70,10 +69,7 @@ impl Spec {
     /// The lowest version that has everything in this spec, and what decides it.
     pub(crate) fn needed_version(&self) -> (&'static str, &'static str) {
         let any_device = |has: fn(&Device) -> bool| self.devices.iter().any(has);
-        let any_edits = |has: fn(&ContainerEdits) -> bool| {
-            let of_devices = self.devices.iter().map(|device| &device.container_edits);
-            iter::once(&self.container_edits).chain(of_devices).any(has)
-        };
+        let any_edits = |has: fn(&ContainerEdits) -> bool| self.edits().any(has);
         let class = self.kind.rsplit('/').next().unwrap_or_default();
         if any_edits(|edits| !edits.net_devices.is_empty()) {
             ("1.1.0", "netDevices")

@@ -129,7 +129,12 @@ fn sources_are_checked_against_the_host() {
     let gone = with_node(json!({"hostPath": "/dev/gone", "major": 195})).unwrap_err();
     assert_mentions(
         &gone,
-        &["nvidia.yaml", "device \"0\"", "/dev/gone", "cdi generate"],
+        &[
+            "nvidia.yaml",
+            "device \"0\"",
+            "/dev/gone",
+            "cdi-shim generate",
+        ],
     );
     let plan = with_node(json!({"path": "/dev/dri/card1", "hostPath": "/dev/gone"})).unwrap();
     assert_mentions(&plan.left_out[0].why, &["graphics", "/dev/gone"]);

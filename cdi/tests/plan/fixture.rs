@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use cdi::{Error, Launch, OciConfig, Plan, Planner, Run, Settings};
+use cdi::{Access, Error, Launch, OciConfig, Plan, Planner, Run, Settings};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -29,7 +29,7 @@ impl Node {
         let at = |path: &str| root.path().join(path);
         let mut settings = Settings {
             spec_dirs: vec![at("etc"), at("run")],
-            nvidia_ctk: at("nvidia-ctk").display().to_string(),
+            nvidia_ctk: Some(at("nvidia-ctk").display().to_string()),
             machine_root: root.path().into(),
             ..Settings::default()
         };
@@ -118,12 +118,7 @@ impl Node {
     }
 
     pub fn create_with(&self, config: &Value, run: Run) -> Result<Plan, Error> {
-        let config = config.clone().into();
-        let mut planner = Planner::new(&config, &self.settings)?;
-        planner.await_writers(&|| false)?;
-        planner.renew_stale_spec(run, &|| false)?;
-        planner.await_missing_spec(&|| false)?;
-        planner.into_plan(&Launch::imagined())
+        create(config, &self.settings, &Access::full(run))
     }
 
     #[track_caller]
@@ -143,6 +138,16 @@ impl Node {
     pub fn error(&self, config: &Value) -> String {
         self.plan(config).unwrap_err().to_string()
     }
+}
+
+/// Takes the steps of a create.
+pub fn create(config: &Value, settings: &Settings, access: &Access) -> Result<Plan, Error> {
+    let config = config.clone().into();
+    let mut planner = Planner::new(&config, settings)?;
+    planner.await_writers(&|| false)?;
+    planner.renew_stale_spec(access)?;
+    planner.await_missing_spec(&|| false)?;
+    planner.into_plan(&Launch::imagined())
 }
 
 pub fn nodes(plan: &Plan) -> String {

@@ -1,131 +1,353 @@
-//! Having `nvidia-ctk` write the spec again. A closure stands in for the program.
+//! The spec follows the driver, at the least cost, and leaves other people's specs alone.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::ExitStatusExt;
-use std::process::{Command, ExitStatus, Output};
+use std::fs::{self, File};
 use std::sync::Barrier;
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::{io, thread};
+use std::thread;
+use std::time::{Duration, SystemTime};
 
-use cdi::{Error, Mode, Plan};
-use serde_json::Value;
+use cdi::{Access, Error, Mode, Plan};
+use serde_json::{Value, json};
 
-use crate::fixture::{Node, SPEC, asking, assert_mentions, nodes, push};
+use crate::fixture::{asking, assert_mentions, create, push};
+use crate::machine::bare::{BareDriver, BareGpu};
+use crate::machine::{LIBRARIES, Machine, run};
 
-fn node_with_toolkit() -> Node {
-    let node = Node::new();
-    node.write("nvidia-ctk", "");
-    fs::set_permissions(node.path("nvidia-ctk"), Permissions::from_mode(0o755)).unwrap();
-    node
+const OURS: &str = "run/cdi/nvidia.yaml";
+const BY_HAND: &str = "etc/cdi/nvidia.yaml";
+const SOCKET: &str = "run/nvidia-persistenced/socket";
+
+impl Machine {
+    fn create(&self, request: &str) -> Result<Plan, Error> {
+        create(&asking(request), &self.settings, &Access::full(&run))
+    }
+
+    /// The container's GPU and MIG nodes.
+    #[track_caller]
+    fn gpus(&self, request: &str) -> String {
+        let nodes = crate::fixture::nodes(&self.create(request).unwrap());
+        let names = nodes
+            .split(' ')
+            .map(|it| it.replace("nvidia-caps/nvidia-", "").replace("nvidia", ""));
+        Vec::from_iter(names.filter(|it| it.ends_with(|last: char| last.is_ascii_digit())))
+            .join(" ")
+    }
+
+    /// All that a container gets, as text.
+    #[track_caller]
+    fn given(&self, request: &str) -> String {
+        serde_json::to_string(&self.create(request).unwrap().edits).unwrap()
+    }
+
+    #[track_caller]
+    fn refusal(&self, request: &str) -> String {
+        self.create(request).unwrap_err().to_string()
+    }
+
+    fn read(&self, path: &str) -> Option<String> {
+        fs::read_to_string(self.path(path)).ok()
+    }
+
+    /// Writes a spec that is true as of now, with an edit of its own. What comes next is newer.
+    fn write_by_hand(&self, path: &str, change: impl FnOnce(&mut Value)) -> Option<String> {
+        let mut spec = serde_json::to_value(self.discover().spec).unwrap();
+        push(&mut spec["containerEdits"]["env"], json!("BY_HAND=1"));
+        change(&mut spec);
+        self.write(path, spec.to_string());
+        let file = File::open(self.path(path)).unwrap();
+        file.set_modified(SystemTime::now()).unwrap();
+        thread::sleep(Duration::from_millis(20));
+        self.read(path)
+    }
+
+    fn upgrade_libraries(&mut self) {
+        self.driver.version = "580.82.07";
+        self.remove(LIBRARIES);
+        self.driver.write_libraries(&self.path(LIBRARIES));
+    }
 }
 
-fn exit(code: i32, stderr: &str) -> io::Result<Output> {
-    Ok(Output {
-        status: ExitStatus::from_raw(code << 8),
-        stdout: Vec::new(),
-        stderr: stderr.into(),
-    })
+fn without_uvm(gpus: u32) -> Machine {
+    let mut driver = BareDriver::new(gpus);
+    driver.uvm_major = None;
+    Machine::with(driver)
 }
 
-fn last_value<'a>(command: &'a Command, flag: &str) -> &'a str {
-    let args = Vec::from_iter(command.get_args());
-    let at = args.iter().rposition(|arg| *arg == flag).unwrap();
-    args[at + 1].to_str().unwrap()
-}
-
-fn create(node: &Node, request: &str, runs: &AtomicU32, spec: &Value) -> Result<Plan, Error> {
-    node.create_with(&asking(request), &|command, _| {
-        runs.fetch_add(1, Ordering::Relaxed);
-        fs::write(last_value(&command, "--output"), spec.to_string())?;
-        exit(0, "")
-    })
+/// Loads `nvidia-uvm`, starts a daemon and adds a GPU, with a container after each.
+fn grow(machine: &mut Machine) -> String {
+    assert!(!machine.given("all").contains("nvidia-uvm"));
+    machine.driver.uvm_major = Some(511);
+    machine.load();
+    assert_mentions(
+        &machine.given("0"),
+        &["/dev/nvidia-uvm\"", "/dev/nvidia-uvm-tools"],
+    );
+    machine.write(SOCKET, "");
+    assert_mentions(&machine.given("0"), &[SOCKET]);
+    machine.driver.gpus.push(BareGpu::new(1));
+    machine.load();
+    assert_eq!([machine.gpus("all"), machine.gpus("1")], ["0 1", "1"]);
+    machine.remove(SOCKET);
+    let given = machine.given("1");
+    assert!(!given.contains(SOCKET));
+    given
 }
 
 #[test]
-fn containers_that_find_it_stale_together_share_one_run() {
-    let node = node_with_toolkit();
-    let mut fresh = node.spec();
-    push(&mut fresh["devices"], node.device("MIG-new", &[1]));
-    let (runs, barrier) = (AtomicU32::new(0), Barrier::new(8));
+fn a_fresh_spec_costs_no_program() {
+    let mut machine = Machine::new(2);
+    let plan = machine.create("1").unwrap();
+    assert_mentions(&plan.warnings().join(""), &["wrote", OURS]);
+    let written = machine.read(OURS);
+    for shortcuts in [true, false] {
+        machine.settings.shortcuts = shortcuts;
+        // The kernel makes its files anew when it has dropped them from its cache.
+        machine.driver.write_procfs(&machine.path("proc"));
+        assert_eq!(
+            [machine.gpus("0"), machine.gpus("all"), machine.gpus("none")],
+            ["0", "0 1", ""]
+        );
+    }
+    assert_eq!((machine.smi_runs().len(), machine.read(OURS)), (1, written));
+}
+
+#[test]
+fn what_appears_later_reaches_later_containers() {
+    let mut machine = without_uvm(1);
+    grow(&mut machine);
+    assert_mentions(&machine.read(OURS).unwrap(), &["nvidia-uvm", "nvidia1"]);
+
+    // The old libraries stay, so no path of the spec is gone.
+    machine.driver.version = "580.82.07";
+    machine.driver.write_libraries(&machine.path(LIBRARIES));
+    assert!(!machine.given("0").contains("580.82.07"));
+    machine.load();
+    let given = machine.given("0");
+    assert!(given.contains("libcuda.so.580.82.07") && !given.contains("550.163"));
+
+    (machine.driver.gpus[0].minor, machine.driver.gpus[1].minor) = (1, 0);
+    machine.load();
+    assert_eq!(machine.gpus(&machine.driver.gpus[0].uuid()), "1");
+}
+
+#[test]
+fn another_s_spec_gets_the_same_and_is_neither_hidden_nor_replaced() {
+    for (path, other) in [(BY_HAND, OURS), (OURS, BY_HAND)] {
+        let mut machine = without_uvm(1);
+        let written = machine.write_by_hand(path, |_| {});
+        assert_mentions(&machine.refusal("99"), &["unknown CDI device", "gpu=99"]);
+        assert_mentions(&grow(&mut machine), &["BY_HAND"]);
+        assert_eq!((machine.read(path), machine.read(other)), (written, None));
+    }
+}
+
+#[test]
+fn what_was_left_out_by_hand_stays_out_of_all() {
+    let machine = Machine::new(2);
+    machine.write(SOCKET, "");
+    machine.write_by_hand(BY_HAND, |spec| {
+        let mut all = spec["devices"][0].clone();
+        all["name"] = json!("all");
+        spec["devices"] = json!([spec["devices"][2], all]);
+        spec["containerEdits"]["mounts"]
+            .as_array_mut()
+            .unwrap()
+            .pop();
+    });
+    assert_eq!(machine.gpus("all"), "0");
+    assert!(!machine.given("all").contains(SOCKET));
+    assert_eq!(machine.smi_runs().len(), 1);
+    // Like Bottlerocket's, this spec has no indexes.
+    assert_eq!(machine.gpus("0"), "0");
+    assert_mentions(&machine.given("0"), &["BY_HAND"]);
+    assert_eq!(machine.read(OURS), None);
+}
+
+#[test]
+fn our_spec_makes_way_for_one_that_comes_later() {
+    for path in [BY_HAND, "run/cdi/other.json", OURS] {
+        let machine = Machine::new(1);
+        assert_eq!(machine.gpus("0"), "0");
+        let written = machine.write_by_hand(path, |_| {});
+        machine.write(SOCKET, "");
+        assert_mentions(&machine.given("0"), &["BY_HAND", SOCKET]);
+        assert_eq!(machine.read(OURS), written.filter(|_| path == OURS));
+    }
+}
+
+#[test]
+fn a_spec_that_no_longer_works_is_superseded_but_not_by_a_request_that_fails() {
+    for path in [BY_HAND, OURS] {
+        let mut machine = Machine::new(2);
+        let written = machine.write_by_hand(path, |_| {});
+        machine.upgrade_libraries();
+        assert_mentions(
+            &machine.refusal("0"),
+            &["550.163.01", "580.82.07", "reboot"],
+        );
+        let gone = machine.driver.gpus.pop().unwrap().uuid();
+        machine.load();
+        assert_mentions(&machine.refusal("99"), &["unknown CDI device"]);
+        assert_eq!(machine.read(OURS), written.clone().filter(|_| path == OURS));
+        assert_mentions(&machine.given("0"), &["libcuda.so.580.82.07"]);
+        assert_mentions(&machine.read(OURS).unwrap(), &["580.82.07"]);
+        assert_mentions(&machine.refusal(&gone), &["unknown CDI device"]);
+        assert_eq!(machine.read(BY_HAND), written.filter(|_| path == BY_HAND));
+    }
+}
+
+#[test]
+fn no_container_starts_on_libraries_that_the_module_refuses() {
+    let mut machine = Machine::new(1);
+    assert_eq!(machine.gpus("0"), "0");
+    machine.driver.version = "580.82.07";
+    machine.load();
+    assert_mentions(&machine.refusal("0"), &["550.163.01", "580.82.07"]);
+}
+
+#[test]
+fn a_kept_spec_never_gives_one_gpu_for_another() {
+    let mut machine = Machine::new(2);
+    machine.write_by_hand(BY_HAND, |_| {});
+    (machine.driver.gpus[0].minor, machine.driver.gpus[1].minor) = (1, 0);
+    machine.load();
+    assert_eq!(
+        [
+            machine.gpus(&machine.driver.gpus[0].uuid()),
+            machine.gpus("0")
+        ],
+        ["1", "1"]
+    );
+    assert_mentions(&machine.given("0"), &["BY_HAND"]);
+    assert_eq!(machine.read(OURS), None);
+}
+
+#[test]
+fn a_crash_loop_costs_one_run_until_the_driver_changes() {
+    let mut machine = Machine::new(1);
+    for _ in 0..3 {
+        assert_mentions(
+            &machine.refusal("1"),
+            &["unknown CDI device", "gpu=1", "(0, GPU-"],
+        );
+        assert_mentions(&machine.refusal("99"), &["gpu=99"]);
+    }
+    assert_eq!((machine.smi_runs().len(), machine.read(OURS)), (1, None));
+    machine.driver.gpus.push(BareGpu::new(1));
+    machine.load();
+    assert_eq!(
+        (machine.gpus("1"), machine.smi_runs().len()),
+        ("1".into(), 2)
+    );
+}
+
+#[test]
+fn asking_for_an_unusable_gpu_names_the_cause() {
+    let mut driver = BareDriver::new(3);
+    (driver.gpus[0].lost, driver.gpus[2].excluded) = (true, true);
+    let machine = Machine::with(driver);
+    assert_eq!([machine.gpus("all"), machine.gpus("1")], ["1", "1"]);
+    let [lost, _, excluded] = [0, 1, 2].map(|it| machine.driver.gpus[it].uuid());
+    for name in ["0", &lost, &lost.to_uppercase()] {
+        assert_mentions(
+            &machine.refusal(name),
+            &[name, "0000:1a:00.0", "GPU is lost"],
+        );
+    }
+    assert_mentions(&machine.refusal(&excluded), &["excludes"]);
+}
+
+#[test]
+fn mig_is_followed_from_no_slices_on() {
+    for by_hand in [None, Some(BY_HAND), Some(OURS)] {
+        let mut driver = BareDriver::new(1);
+        driver.gpus[0].slices = Some(Vec::new());
+        let mut machine = Machine::with(driver);
+        by_hand.map(|path| machine.write_by_hand(path, |_| {}));
+        assert_mentions(
+            &machine.given("all"),
+            &["/dev/nvidia0", "/dev/nvidiactl", "libnvidia-ml"],
+        );
+        assert_mentions(&machine.refusal("0"), &["MIG mode", "no slices"]);
+        for (instance, nodes) in [(1, "cap12 cap13 0"), (2, "cap21 cap22 0")] {
+            machine.driver.gpus[0].slices = Some(vec![(0, instance)]);
+            machine.load();
+            assert_eq!(
+                [machine.gpus("all"), machine.gpus("0:0")],
+                [nodes; 2],
+                "{by_hand:?}"
+            );
+        }
+        let destroyed = machine.driver.gpus[0].slice_uuid(1);
+        assert_mentions(&machine.refusal(&destroyed), &["unknown CDI device"]);
+    }
+}
+
+#[test]
+fn containers_that_start_together_share_one_run() {
+    let (machine, barrier) = (Machine::new(2), Barrier::new(8));
     thread::scope(|scope| {
         for _ in 0..8 {
             scope.spawn(|| {
                 barrier.wait();
-                let plan = create(&node, "MIG-new", &runs, &fresh).unwrap();
-                assert_eq!(nodes(&plan), "nvidia1 nvidiactl");
+                assert_eq!(machine.gpus("1"), "1");
             });
         }
     });
-    assert_eq!(runs.into_inner(), 1);
-    assert_eq!(fs::read_dir(node.path("run")).unwrap().count(), 1);
+    assert_eq!(machine.smi_runs().len(), 1);
+    assert_eq!(fs::read_dir(machine.path("run/cdi")).unwrap().count(), 1);
 }
 
 #[test]
-fn it_runs_once_and_only_where_it_could_help() {
-    let mut node = node_with_toolkit();
-    let runs_for = |node: &Node, request| {
-        let runs = AtomicU32::new(0);
-        let error = create(node, request, &runs, &node.spec()).unwrap_err();
-        assert_mentions(&error.to_string(), &["unknown CDI device"]);
-        runs.into_inner()
+fn a_cancelled_create_leaves_the_lock_s_queue_and_is_not_remembered() {
+    let machine = Machine::new(1);
+    let cancelled = || {
+        create(
+            &asking("0"),
+            &machine.settings,
+            &Access::full(&run).until(&|| true),
+        )
     };
-    assert_eq!(runs_for(&node, "GPU-absent"), 1);
-    assert_eq!(runs_for(&node, "banana"), 0);
-    node.settings.mode = Mode::Cdi;
-    assert_eq!(runs_for(&node, "GPU-absent"), 0);
-    assert_eq!(runs_for(&node, "runtime.nvidia.com/gpu=GPU-absent"), 1);
-}
-
-#[test]
-fn a_failed_run_keeps_the_old_spec_and_says_why() {
-    let node = node_with_toolkit();
-    let before = fs::read(node.path(SPEC)).unwrap();
-    let fail = |outcome: &dyn Fn(&str) -> io::Result<Output>| {
-        let run = |command, _| outcome(last_value(&command, "--output"));
-        let error = node.create_with(&asking("7"), &run).unwrap_err();
-        assert_eq!(fs::read(node.path(SPEC)).unwrap(), before);
-        error.to_string()
-    };
-    let error = fail(&|_| exit(1, "starting\nfailed to initialize NVML\n"));
-    assert_mentions(
-        &error,
-        &[
-            "nvidia.com/gpu=7",
-            "nvidia-ctk",
-            "failed to initialize NVML",
-        ],
-    );
-    assert_mentions(
-        &fail(&|_| Err(io::ErrorKind::TimedOut.into())),
-        &["timed out"],
-    );
-    assert_mentions(&fail(&|_| exit(0, "")), &["wrote no spec"]);
-    assert_mentions(
-        &fail(&|path| fs::write(path, "kind: [").and(exit(0, ""))),
-        &["bad spec"],
-    );
-}
-
-#[test]
-fn an_old_toolkit_is_run_once_for_each_kind_of_name() {
-    let node = node_with_toolkit();
-    node.write(
-        SPEC,
-        node.spec().to_string().replace("nvidia.com", "other.com"),
-    );
-    let written = cdi::generate_spec(&node.settings, &|command, _| {
-        let by_uuid = last_value(&command, "--device-name-strategy") == "uuid";
-        let mut spec = node.spec();
-        let unwanted = if by_uuid { 0..3 } else { 3..6 };
-        spec["devices"].as_array_mut().unwrap().drain(unwanted);
-        fs::write(last_value(&command, "--output"), spec.to_string())?;
-        exit(0, "")
-    });
-    assert_eq!(written, Ok(node.path("run/nvidia-gpu.yaml")));
+    assert_eq!(cancelled(), Err(Error::Cancelled));
+    let lock = File::open(machine.path("run/cdi-shim/discovery")).unwrap();
+    lock.lock().unwrap();
+    assert_eq!(cancelled(), Err(Error::Cancelled));
+    lock.unlock().unwrap();
     assert_eq!(
-        node.nodes(&asking("0,GPU-abc2")),
-        "nvidia0 nvidia2 nvidiactl"
+        (machine.gpus("0"), machine.smi_runs().len()),
+        ("0".into(), 1)
     );
-    assert_eq!(node.nodes(&asking("other.com/gpu=1")), "nvidia1 nvidiactl");
+}
+
+#[test]
+fn foreseeing_a_create_changes_nothing() {
+    let machine = Machine::new(1);
+    machine.remove("dev/nvidia0");
+    let plan = cdi::foresee(&asking("0").into(), &machine.settings, &run).unwrap();
+    assert_mentions(&crate::fixture::nodes(&plan), &["nvidia0"]);
+    assert_mentions(&plan.warnings().join(""), &["a create would write", OURS]);
+    assert!(
+        ["run", "dev/char", "dev/nvidia0"]
+            .iter()
+            .all(|it| !machine.path(it).exists())
+    );
+}
+
+#[test]
+fn cdi_mode_and_mokka_s_spec_are_left_alone() {
+    let mut machine = Machine::new(2);
+    machine.node("var/lib/nvml-mock/driver/dev/nvidia0");
+    let node = json!({"path": "/dev/nvidia0", "hostPath": machine.path("var/lib/nvml-mock/driver/dev/nvidia0")});
+    let written = machine.write_by_hand(OURS, |spec| {
+        spec["devices"] = json!([{"name": "0", "containerEdits": {"deviceNodes": [node]}}]);
+    });
+    machine.upgrade_libraries();
+    machine.load();
+    assert_mentions(&machine.refusal("1"), &["unknown CDI device"]);
+    assert_mentions(&machine.refusal("0"), &["no longer matches"]);
+    assert_eq!((machine.smi_runs().len(), machine.read(OURS)), (1, written));
+
+    machine.write_by_hand(OURS, |spec| spec["devices"] = json!([spec["devices"][0]]));
+    machine.settings.mode = Mode::Cdi;
+    assert_mentions(&machine.refusal("1"), &["unknown CDI device"]);
+    assert_eq!(machine.gpus("runtime.nvidia.com/gpu=1"), "1");
 }

@@ -2,6 +2,7 @@
 
 mod bootstrap;
 mod delete;
+mod hook;
 mod info;
 mod start;
 
@@ -10,6 +11,7 @@ use std::io::{IsTerminal, Read, Write};
 use anyhow::{Context, Result};
 
 pub use delete::delete;
+pub use hook::hook;
 pub use info::info;
 pub use start::start;
 

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use cdi::oci::Runtime;
-use cdi::{Launch, OciConfig, Plan, Planner, ProcessEdits, Settings};
+use cdi::{Access, Launch, OciConfig, Plan, Planner, ProcessEdits, Settings};
 use containerd_shim::protos::api::Mount;
 
 use crate::sys::caller::Caller;
@@ -51,10 +51,10 @@ impl Injection<'_> {
     /// The steps in the middle do nothing unless a spec is being written, is stale or is missing.
     fn plan(&self, config: &OciConfig, runtime: Runtime) -> Result<Plan, cdi::Error> {
         let cancelled = || self.caller.has_left();
-        let run = |command, limit| program::output(command, &Caller::with_patience(limit));
+        let run = |command, limit| program::query(command, self.caller, limit);
         let mut planner = Planner::new(config, self.settings)?;
         planner.await_writers(&cancelled)?;
-        planner.renew_stale_spec(&run, &cancelled)?;
+        planner.renew_stale_spec(&Access::full(&run).until(&cancelled))?;
         planner.await_missing_spec(&cancelled)?;
         let is_read_only = |mount: &Mount| mount.options.iter().any(|option| option == "ro");
         planner.into_plan(&Launch {

@@ -20,20 +20,24 @@ const TIME_TO_CLEAN_UP: Duration = Duration::from_secs(1);
 const MAX_OUTPUT: u64 = 16 << 20;
 
 /// Returns the exit status, or `TimedOut` if the program had to be stopped.
-pub fn run(mut command: Command, caller: &Caller) -> io::Result<u32> {
+pub fn run(command: Command, caller: &Caller) -> io::Result<u32> {
+    run_until(command, async {
+        caller.left().await;
+        tokio::time::sleep(GRACE).await;
+        "it was still running after its caller gave up, and was killed".into()
+    })
+}
+
+/// `overdue` ends when the program is to be stopped, and says why.
+fn run_until(mut command: Command, overdue: impl Future<Output = String>) -> io::Result<u32> {
     // This thread stays until the child is gone, so the signal comes only if the shim dies.
     sys::die_with_spawning_thread(&mut command);
     let child = reaper::spawn(command)?;
     block_on(async {
-        let overdue = async {
-            caller.left().await;
-            tokio::time::sleep(GRACE).await;
-        };
         tokio::select! {
             exit = child.exited() => Ok(exit.status),
-            () = overdue => {
+            cause = overdue => {
                 stop(&child).await;
-                let cause = "it was still running after its caller gave up, and was killed";
                 Err(io::Error::new(io::ErrorKind::TimedOut, cause))
             }
         }
@@ -41,13 +45,34 @@ pub fn run(mut command: Command, caller: &Caller) -> io::Result<u32> {
 }
 
 /// Like `run`, and collects what the program prints.
-pub fn output(mut command: Command, caller: &Caller) -> io::Result<Output> {
+pub fn output(command: Command, caller: &Caller) -> io::Result<Output> {
+    capture(command, |command| run(command, caller))
+}
+
+/// Like `output`, for a program that leaves nothing to clean up, and so gets no grace.
+pub fn query(command: Command, caller: &Caller, limit: Duration) -> io::Result<Output> {
+    let overdue = async {
+        match timeout(limit, caller.left()).await {
+            Ok(()) => "it was killed, because its caller gave up".into(),
+            Err(_) => format!(
+                "it gave no result within {} s, and was killed",
+                limit.as_secs()
+            ),
+        }
+    };
+    capture(command, |command| run_until(command, overdue))
+}
+
+fn capture(
+    mut command: Command,
+    run: impl FnOnce(Command) -> io::Result<u32>,
+) -> io::Result<Output> {
     // Files, not pipes: they need no draining, and a lingering grandchild cannot hold us up.
     let (stdout, stderr) = (memory_file(&[])?, memory_file(&[])?);
     command
         .stdout(stdout.try_clone()?)
         .stderr(stderr.try_clone()?);
-    let status = ExitStatus::from_raw(run(command, caller)?.cast_signed() << 8);
+    let status = ExitStatus::from_raw(run(command)?.cast_signed() << 8);
     Ok(Output {
         status,
         stdout: contents(stdout)?,

@@ -1,5 +1,6 @@
 //! The `cdi-shim` command, the packages and the platform files.
 
+mod discovery;
 mod guard;
 mod inspect;
 mod packages;

@@ -74,7 +74,7 @@ fn a_missing_source_names_the_spec_the_entry_and_the_fix() {
     node.remove(format!("{TREE}/dev/nvidia1"));
     assert_fails(
         run("1"),
-        &["cdi/nvidia.yaml", "/dev/nvidia1", "nvidia-ctk cdi generate"],
+        &["cdi/nvidia.yaml", "/dev/nvidia1", "cdi-shim generate"],
     );
     assert_eq!(printed(run("0")), "0");
     node.remove(format!("{TREE}/usr/lib64/libnvidia-ml.so.1"));

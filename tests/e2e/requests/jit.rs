@@ -2,7 +2,8 @@
 
 use std::thread;
 
-use testnode::{Driver, Image, Node};
+use testnode::bare::BareDriver;
+use testnode::{Driver, Image, Node, block_on};
 
 use super::*;
 
@@ -37,11 +38,15 @@ fn a_spec_that_is_absent_short_or_stale_is_written_again() {
     let arguments = node.read("/run/ctk-runs");
     assert!(arguments.contains("strategy index") && arguments.contains("strategy uuid"));
 
+    // As after a driver upgrade, on a spec that nvidia-ctk wrote for release 0.1.0.
+    node.remove("/run/cdi-shim");
     change_spec(&node, Driver::Generated, |spec| {
         spec["containerEdits"]["mounts"][9]["hostPath"] = "/usr/lib/libcuda.so.535.1".into();
     });
     assert_eq!((seventh(), runs(&node)), ("7".into(), 2));
+    assert!(!node.read(Driver::SPEC_PATH).contains("535.1"));
 
+    node.remove("/run/cdi-shim");
     change_spec(&node, Driver::Generated, |spec| {
         list(&mut spec["devices"]).truncate(4)
     });
@@ -59,16 +64,50 @@ fn a_spec_that_is_absent_short_or_stale_is_written_again() {
 #[test]
 fn a_gpu_that_is_really_absent_costs_one_run() {
     let node = node();
+    node.write(SETTINGS, "nvidia-ctk = 'nvidia-ctk'");
     let absent = || node.script(GPUS).env(&asking("8")).run();
-    assert_fails(absent(), &["unknown CDI device", "gpu=8"]);
+    for _ in 0..2 {
+        assert_fails(absent(), &["unknown CDI device", "gpu=8"]);
+    }
     assert_eq!(runs(&node), 1);
     node.remove("/run/fresh.yaml");
+    node.remove("/dev/nvidia-modeset");
     assert_fails(absent(), &["gpu=8", "Driver Not Loaded"]);
     node.write(TOOLKIT_SETTINGS, "[nvidia-container-runtime]\nmode = 'cdi'");
     assert_fails(absent(), &["gpu=8"]);
     assert_eq!(runs(&node), 2);
     let generated = asking("runtime.nvidia.com/gpu=3");
     assert_eq!(printed(node.script(GPUS).env(&generated).run()), "3");
+    node.assert_clean();
+}
+
+#[test]
+fn a_cancelled_create_stops_the_program_that_hangs_and_the_wait_for_it() {
+    let node = Node::start();
+    node.load_bare_driver(&BareDriver::new(1));
+    let hang = "/usr/bin/nvidia-smi.answers/before";
+    node.write(hang, "sleep 25 && touch /run/outlived");
+    let hangs = || node.processes().iter().any(|it| it.command == "sleep 25");
+    let begin_create = || {
+        let task = node.script(GPUS).env(&asking("0")).define();
+        let (mut tasks, request) = (node.client().tasks(), node.request(task.request.clone()));
+        block_on(async { Some(tokio::spawn(async move { tasks.create(request).await })) }).unwrap()
+    };
+    let holder = begin_create();
+    eventually("nvidia-smi hangs", hangs);
+    let waiter = begin_create();
+    eventually("a second create waits for the lock", || {
+        node.sh("ls -l /proc/[0-9]*/fd/ 2>&1 | grep -c /run/cdi-shim/discovery$ || true") == "2\n"
+    });
+    waiter.abort();
+    assert_logs(&node, "the create was cancelled");
+    assert!(hangs());
+    holder.abort();
+    eventually("nvidia-smi is stopped", || !hangs());
+    assert!(!node.exists("/run/outlived") && !node.exists(Driver::SPEC_PATH));
+
+    node.remove(hang);
+    assert_eq!(printed(node.script(GPUS).env(&asking("0")).run()), "0");
     node.assert_clean();
 }
 

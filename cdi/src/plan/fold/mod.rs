@@ -9,6 +9,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use self::mounts::DriverMounts;
+pub(super) use self::mounts::read_only_sources;
 use self::pass::PassPlanner;
 use super::layout::{Launch, Layout, LeftOut, PlannedHook, hook_environment};
 use super::model::Plan;

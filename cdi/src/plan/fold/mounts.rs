@@ -137,7 +137,7 @@ fn paths_of(mount: MountView) -> Option<Bind> {
 }
 
 /// Identifies what the container may read but not write.
-pub(super) fn read_only_sources(mounts: &[Value]) -> Vec<(u64, u64)> {
+pub(crate) fn read_only_sources(mounts: &[Value]) -> Vec<(u64, u64)> {
     let mounts = mounts.iter().map(MountView).filter(|it| it.is_read_only());
     let sources = mounts.map(|mount| Path::new(mount.source()));
     let found = sources

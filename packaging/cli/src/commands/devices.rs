@@ -9,7 +9,7 @@ use cdi::spec::host_number;
 use cdi::{DeviceName, OciConfig, Plan, Specs};
 use serde::Serialize;
 
-use crate::node::{Container, Containerd};
+use crate::node::{Container, Containerd, gpus};
 use crate::output::progress;
 
 #[derive(Serialize)]
@@ -38,7 +38,7 @@ struct Holder {
 
 pub fn run(node: &Containerd) -> Result<Devices> {
     let settings = node.settings().checked()?;
-    let mut devices = hardware(&Specs::load(&settings.spec_dirs));
+    let mut devices = hardware(&gpus::outlook(&settings).0);
     let containers = node.containers().unwrap_or_else(|error| {
         progress(format_args!("no containers are shown: {error:#}"));
         Vec::new()

@@ -138,7 +138,7 @@ impl Explanation {
     }
 
     fn planned(config: &OciConfig, settings: &Settings) -> Self {
-        let (plan, error) = match cdi::plan(config, settings) {
+        let (plan, error) = match cdi::foresee(config, settings, &crate::node::gpus::ask) {
             Ok(plan) => (plan, None),
             Err(error) => {
                 let mut plan = Plan::default();

@@ -4,6 +4,7 @@ mod change_args;
 mod devices;
 mod doctor;
 mod explain;
+mod generate;
 mod install;
 mod node_args;
 mod uninstall;
@@ -15,6 +16,7 @@ use clap_complete::Shell;
 use self::change_args::ChangeArgs;
 use self::doctor::DoctorArgs;
 use self::explain::ExplainArgs;
+use self::generate::GenerateArgs;
 use self::install::InstallArgs;
 use self::node_args::NodeArgs;
 use crate::exit;
@@ -49,6 +51,8 @@ enum Command {
     /// Show where a request comes from, what the guard decides, and the edits that follow
     #[command(after_help = explain::EXAMPLES)]
     Explain(ExplainArgs),
+    /// Find the NVIDIA driver, and print or write its CDI spec
+    Generate(GenerateArgs),
     /// Print a completion script for a shell
     Completions { shell: Shell },
 }
@@ -89,6 +93,7 @@ impl Cli {
                     return Ok(exit::FAILED);
                 }
             }
+            Command::Generate(args) => generate::run(&self.node.enter()?, args, self.json)?,
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(*shell, &mut Self::command(), "cdi-shim", &mut script);

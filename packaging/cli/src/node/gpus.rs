@@ -1,16 +1,26 @@
 //! Facts about the node's driver and specs.
 
-use std::path::Path;
+use std::io;
+use std::process::{Command, Output};
+use std::time::Duration;
 
-use cdi::{NVIDIA_GPU_KIND, Settings, Specs};
+use cdi::{Access, Mode, NVIDIA_GPU_KIND, Renewal, Settings, Specs};
 use serde_json::json;
 
-/// Whether a real driver is loaded. Mokka keeps its nodes elsewhere.
-pub fn has_driver() -> bool {
-    ["/dev/nvidiactl", "/proc/driver/nvidia/version"]
-        .map(Path::new)
-        .iter()
-        .any(|it| it.exists())
+use crate::program;
+
+/// Runs one of the programs by which discovery asks the driver.
+pub fn ask(mut command: Command, limit: Duration) -> io::Result<Output> {
+    program::output(&mut command, limit)
+}
+
+/// The specs as the next create would have them, and what it would do to get there.
+pub fn outlook(settings: &Settings) -> (Specs, Renewal) {
+    let renewal = match settings.mode {
+        Mode::Cdi => Renewal::default(),
+        _ => Renewal::for_all(settings, &Access::read_only(&ask)),
+    };
+    (renewal.amend(Specs::load(&settings.spec_dirs)), renewal)
 }
 
 /// Whether the shim could give every device of the kind to a container that the guard leaves alone.
@@ -21,11 +31,12 @@ pub fn resolve_all(settings: &Settings, kind: &str) -> Result<(), cdi::Error> {
         ..settings.clone()
     };
     let config = json!({"process": {"env": [format!("NVIDIA_VISIBLE_DEVICES={kind}=all")]}});
-    cdi::plan(&config.into(), &settings).map(drop)
+    cdi::foresee(&config.into(), &settings, &ask).map(drop)
 }
 
-/// Says which of the device plugin's two ways to name a GPU the spec lacks.
-pub fn missing_names(specs: &Specs) -> Option<String> {
+/// Says which of the device plugin's two ways to name a GPU the spec lacks, unless a create
+/// would get those names from the driver.
+pub fn missing_names(specs: &Specs, settings: &Settings) -> Option<String> {
     let names = specs.names(NVIDIA_GPU_KIND);
     let has = |form: fn(&str) -> bool| names.iter().any(|it| form(&it.name));
     let missing = match (has(cdi::is_index), has(cdi::is_uuid)) {
@@ -33,7 +44,9 @@ pub fn missing_names(specs: &Specs) -> Option<String> {
         (_, false) => "UUID",
         (false, true) => "index",
     };
-    Some(format!(
-        "the {NVIDIA_GPU_KIND} spec names no GPU by {missing}, so such requests fail"
-    ))
+    let driver_tells =
+        settings.mode != Mode::Cdi && cdi::generate(settings, &Access::read_only(&ask)).is_ok();
+    (!driver_tells).then(|| {
+        format!("the {NVIDIA_GPU_KIND} spec names no GPU by {missing}, so such requests fail")
+    })
 }

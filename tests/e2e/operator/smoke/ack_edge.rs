@@ -69,14 +69,22 @@ fn an_offline_install_over_nvidias_default_handler() -> Result {
     node.sh(&format!("tar -xzf {} -C /opt", deliver(&node, ".tar.gz")));
     let (files, config, served) = (node.files(), node.read(CONFIG), node.served());
 
-    assert_exit(&node.change(&["install"]), 1, &["nvidia-ctk", "spec"]);
+    assert_exit(
+        &node.change(&["install"]),
+        1,
+        &["no usable CDI spec", "nvidia-smi"],
+    );
     assert_exit(
         &node.change(&["install", "--dry-run"]),
         1,
         &["+runtime_path", "spec"],
     );
     node.write_program("/usr/bin/nvidia-ctk", OLD_NVIDIA_CTK);
-    assert_exit(&node.change(&["install", "--dry-run"]), 0, &["nvidia-ctk"]);
+    assert_exit(
+        &node.change(&["install", "--dry-run"]),
+        0,
+        &["nvidia.yaml\" is generated"],
+    );
     assert_eq!(
         (node.files(), node.list("/run/cdi")),
         (files.clone(), vec![])

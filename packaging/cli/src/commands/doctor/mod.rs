@@ -8,7 +8,6 @@ mod specs;
 use std::fmt::{self, Display};
 
 use anyhow::Result;
-use cdi::Specs;
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 
@@ -66,7 +65,7 @@ pub struct Diagnosis {
 /// `bundled` is the shim that came with this command, if there is one.
 pub fn run(node: &Containerd, args: &DoctorArgs, bundled: Option<&[u8]>) -> Diagnosis {
     let settings = node.settings();
-    let specs = std::cell::LazyCell::new(|| Specs::load(&settings.spec_dirs));
+    let outlook = std::cell::LazyCell::new(|| crate::node::gpus::outlook(&settings));
     let examine = |check| -> Result<Vec<Finding>> {
         Ok(match check {
             Check::Handler => handler::served(node)?,
@@ -79,9 +78,9 @@ pub fn run(node: &Containerd, args: &DoctorArgs, bundled: Option<&[u8]>) -> Diag
                 }
                 None => Finding::ok("the settings are valid"),
             }],
-            Check::Specs => specs::validity(&specs, &settings),
-            Check::HostPaths => specs::host_paths(&specs, &settings),
-            Check::DeviceNumbers => specs::device_numbers(&specs),
+            Check::Specs => specs::validity(&outlook.0, &outlook.1, &settings),
+            Check::HostPaths => specs::host_paths(&outlook.0, &settings),
+            Check::DeviceNumbers => specs::device_numbers(&outlook.0),
             Check::Guard => guard::refusals(node, &settings)?,
             Check::Pods => guard::older_pods(node, &settings)?,
         })

@@ -3,17 +3,17 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use cdi::spec::{ContainerEdits, DeviceNode, DeviceNumber, Spec, host_number};
-use cdi::{DeviceName, NVIDIA_GPU_KIND, Settings, Specs};
+use cdi::spec::{DeviceNode, DeviceNumber, Spec, host_number};
+use cdi::{DeviceName, NVIDIA_GPU_KIND, Renewal, Settings, Specs};
 
 use super::finding::{Finding, or_ok};
 use crate::node::gpus;
 
-const REWRITE: &str = "write the spec again: `cdi-shim install` or `nvidia-ctk cdi generate` on real GPUs, \
+const REWRITE: &str = "write the spec again: `cdi-shim generate --output FILE` on real GPUs, \
                        a restart of its pod for Mokka or a device plugin";
 
-pub fn validity(specs: &Specs, settings: &Settings) -> Vec<Finding> {
-    let mut findings = Vec::new();
+pub fn validity(specs: &Specs, renewal: &Renewal, settings: &Settings) -> Vec<Finding> {
+    let mut findings = renewal_findings(renewal);
     for file in specs.files() {
         let spec = match &file.spec {
             Ok(spec) => spec,
@@ -47,7 +47,7 @@ pub fn validity(specs: &Specs, settings: &Settings) -> Vec<Finding> {
             "there is no spec of kind {kind} in {:?}",
             settings.spec_dirs
         );
-        findings.push(match gpus::has_driver() {
+        findings.push(match cdi::has_driver(&settings.machine_root) {
             true => Finding::error(message, REWRITE),
             false => Finding::warning(
                 message,
@@ -55,21 +55,39 @@ pub fn validity(specs: &Specs, settings: &Settings) -> Vec<Finding> {
             ),
         });
     } else if kind == NVIDIA_GPU_KIND {
-        findings.extend(gpus::missing_names(specs).map(|it| Finding::warning(it, REWRITE)));
+        findings
+            .extend(gpus::missing_names(specs, settings).map(|it| Finding::warning(it, REWRITE)));
     }
     let files: Vec<_> = specs.files().iter().map(|it| &it.path).collect();
-    or_ok(findings, format!("valid: {files:?}"))
+    let coming = renewal
+        .write()
+        .map(|it| format!("; a create would write {:?}, since {}", it.path, it.reason));
+    or_ok(
+        findings,
+        format!("valid: {files:?}{}", coming.unwrap_or_default()),
+    )
+}
+
+fn renewal_findings(renewal: &Renewal) -> Vec<Finding> {
+    const SEE: &str = "`cdi-shim generate` shows what the driver offers";
+    let mut findings = Vec::from_iter(renewal.veto().map(|it| Finding::error(it, SEE)));
+    let troubles = renewal.warnings().chain(renewal.unusable());
+    findings.extend(troubles.map(|it| Finding::warning(it, SEE)));
+    findings
 }
 
 pub fn host_paths(specs: &Specs, settings: &Settings) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (path, spec) in valid(specs) {
-        let mounts = edits(spec)
+        let mounts = spec
+            .edits()
             .flat_map(|it| &it.mounts)
             .filter(|it| it.is_bind());
-        let sources = mounts
-            .map(|it| &*it.host_path)
-            .chain(nodes(spec).map(DeviceNode::source));
+        let sources = mounts.map(|it| &*it.host_path).chain(
+            nodes(spec)
+                .filter(|it| host_number(it).is_none())
+                .map(DeviceNode::source),
+        );
         let missing: BTreeSet<_> = sources.filter(|it| !Path::new(it).exists()).collect();
         let message = format!("{path:?} names {missing:?}, which the host lacks");
         // The shim does without some entries, so its own verdict decides how bad that is.
@@ -133,12 +151,8 @@ fn valid(specs: &Specs) -> impl Iterator<Item = (&Path, &Spec)> {
     (specs.files().iter()).filter_map(|file| Some((&*file.path, file.spec.as_ref().ok()?)))
 }
 
-fn edits(spec: &Spec) -> impl Iterator<Item = &ContainerEdits> {
-    (spec.devices.iter().map(|it| &it.container_edits)).chain([&spec.container_edits])
-}
-
 fn nodes(spec: &Spec) -> impl Iterator<Item = &DeviceNode> {
-    edits(spec).flat_map(|it| &it.device_nodes)
+    spec.edits().flat_map(|it| &it.device_nodes)
 }
 
 #[cfg(test)]

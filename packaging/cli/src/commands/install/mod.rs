@@ -93,7 +93,7 @@ pub fn run(node: &Containerd, args: &InstallArgs, content: &[u8]) -> Result<Repo
         keys.extend(guard::keys(choice, &node.settings().checked()?)?);
     }
     let (settings_edit, settings) = settings::with_keys(node, &keys)?;
-    let spec = report.check(spec::draft(&settings))?;
+    let spec = report.check(spec::draft(&settings, args.change.dry_run))?;
     let preview = spec.preview(&settings)?;
     report.notes.extend(spec.notes);
 

@@ -4,14 +4,12 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use cdi::{NVIDIA_GPU_KIND, Settings, Specs};
+use cdi::{Access, Mode, NVIDIA_GPU_KIND, Renewal, Settings, Specs};
 use tempfile::TempDir;
 
 use crate::config::edit::Edit;
 use crate::config::tree::Overlay;
 use crate::node::gpus;
-use crate::output::progress;
-use crate::program;
 
 #[derive(Default)]
 pub struct Draft {
@@ -27,59 +25,42 @@ pub struct Preview {
 }
 
 /// NVIDIA's runtime asks the driver, so a real node can work today with no spec at all.
-pub fn draft(settings: &Settings) -> Result<Draft> {
+pub fn draft(settings: &Settings, dry_run: bool) -> Result<Draft> {
     let kind = &settings.default_kind;
-    if !gpus::has_driver() || kind != NVIDIA_GPU_KIND {
+    if !cdi::has_driver(&settings.machine_root) || kind != NVIDIA_GPU_KIND {
         return Ok(Draft::default());
     }
-    let generator = settings.find_nvidia_ctk();
-    let flaw = match gpus::resolve_all(settings, kind) {
-        Err(error) => error.to_string(),
-        Ok(()) => match gpus::missing_names(&Specs::load(&settings.spec_dirs)) {
-            None => return Ok(Draft::default()),
-            Some(flaw) if generator.is_none() => {
-                return Ok(Draft {
-                    edit: None,
-                    notes: vec![flaw],
-                });
-            }
-            Some(flaw) => flaw,
-        },
+    let access = match dry_run {
+        true => Access::read_only(&gpus::ask),
+        false => Access::full(&gpus::ask),
     };
-    let no_spec = || format!("this node has an NVIDIA driver but no usable CDI spec ({flaw})");
-    let generator = generator.with_context(|| {
-        format!(
-            "{}, and no nvidia-ctk to write one: install nvidia-container-toolkit-base",
-            no_spec()
-        )
-    })?;
-    progress(format_args!("having {generator:?} draft a CDI spec"));
-    let edit = generate(settings).with_context(no_spec)?;
-    let notes = vec![format!("{:?} comes from {generator:?}", edit.path)];
-    let draft = Draft {
-        edit: Some(edit),
-        notes,
-    };
-    gpus::resolve_all(&draft.preview(settings)?.settings, kind)
-        .with_context(|| format!("{generator:?} wrote a spec that does not work"))?;
-    Ok(draft)
-}
-
-/// Runs the generator on a copy of the folder that it writes to.
-fn generate(settings: &Settings) -> Result<Edit> {
-    let mut settings = settings.clone();
-    let folder = settings.spec_dirs.pop().context("spec-dirs is empty")?;
-    let copy = tempfile::tempdir()?;
-    for entry in folder.read_dir().into_iter().flatten().flatten() {
-        if entry.path().is_file() {
-            fs::copy(entry.path(), copy.path().join(entry.file_name()))?;
-        }
+    let renewal = Renewal::for_all(settings, &access);
+    let mut draft = Draft::default();
+    if let Some(write) = renewal.write() {
+        draft.edit = Some(Edit::to(
+            &write.path,
+            Some(write.text.clone()),
+            &Overlay::new(),
+        )?);
+        draft.notes.push(format!(
+            "{:?} is generated, since {}",
+            write.path, write.reason
+        ));
     }
-    settings.spec_dirs.push(copy.path().into());
-    let run = |mut command, limit| program::output(&mut command, limit);
-    let written = cdi::generate_spec(&settings, &run)?;
-    let path = folder.join(written.strip_prefix(copy.path())?);
-    Edit::to(&path, Some(fs::read_to_string(written)?), &Overlay::new())
+    let mut preview = draft.preview(settings)?;
+    if draft.edit.is_some() || renewal.failure().is_some() {
+        // The generator has had its turn.
+        preview.settings.mode = Mode::Cdi;
+    }
+    let served = gpus::resolve_all(&preview.settings, kind).map_err(|it| renewal.explain(it));
+    (renewal.veto().map_or(served, Err))
+        .context("this node has an NVIDIA driver but no usable CDI spec")?;
+    let specs = Specs::load(&preview.settings.spec_dirs);
+    draft
+        .notes
+        .extend(renewal.warnings().chain(renewal.unusable()));
+    draft.notes.extend(gpus::missing_names(&specs, settings));
+    Ok(draft)
 }
 
 impl Draft {
