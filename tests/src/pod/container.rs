@@ -111,23 +111,27 @@ impl<'a> ContainerBuilder<'a> {
         self
     }
 
-    /// `CreateContainer`, which does not involve the shim.
-    pub fn create(mut self) -> Result<Container<'a>> {
+    /// Does the kubelet's part now, so that [`ContainerBuilder::create`] is `CreateContainer` and
+    /// nothing else.
+    pub fn admit(mut self) -> Self {
         let pod = self.request.sandbox_config.get_or_insert_default();
         let config = self.request.config.get_or_insert_default();
-        if let Some(gpus) = &self.gpus {
+        if let Some(gpus) = &self.gpus.take() {
             let uid = &pod.metadata.get_or_insert_default().uid;
             let name = &config.metadata.get_or_insert_default().name;
             self.node.add_allocation(&Allocation::new(uid, name, gpus));
         }
-        if self.by_kubelet {
+        if std::mem::take(&mut self.by_kubelet) {
             kubelet::prepare(self.node, pod, config);
         }
-        let id = call(self.node.cri().runtime().create_container(self.request))?.container_id;
-        Ok(Container {
-            node: self.node,
-            id,
-        })
+        self
+    }
+
+    /// `CreateContainer`, which does not involve the shim.
+    pub fn create(self) -> Result<Container<'a>> {
+        let Self { node, request, .. } = self.admit();
+        let id = call(node.cri().runtime().create_container(request))?.container_id;
+        Ok(Container { node, id })
     }
 
     pub fn start(self) -> Result<Container<'a>> {
