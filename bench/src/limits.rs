@@ -2,30 +2,35 @@
 
 use anyhow::Result;
 
-use crate::options::Options;
+use crate::method::Method;
 use crate::resolution::{self, Input};
 use crate::rig::Rig;
-use crate::rows::{Setup, Side};
-use crate::work::wake_ups;
+use crate::setup::{NodeKind, Setup};
+use crate::side::Side;
+use crate::slot::Slot;
+use crate::work::task::wake_ups;
 
 pub struct LimitRow {
     pub name: &'static str,
     pub title: &'static str,
     pub unit: &'static str,
     pub at_most: f64,
-    pub measure: fn(&Options) -> Result<Vec<f64>>,
+    pub measure: fn(&Method) -> Result<Vec<f64>>,
 }
 
-pub const LIMITS: [LimitRow; 6] = [
+pub const LIMITS: &[LimitRow] = &[
     LimitRow {
         name: "idle",
         title: "An idle shim, over 12 s",
         unit: "wake-ups",
         at_most: 0.0,
-        measure: |options| {
-            Ok(vec![wake_ups(
-                Rig::start(Setup::Mokka, 1, options)?.take_turn(Side::Ours),
-            )?])
+        measure: |method| {
+            let rig = Rig::start(NodeKind::Mokka, 1, method);
+            Ok(vec![wake_ups(Slot::take_turn(
+                &rig,
+                Setup::Mokka,
+                Side::Ours,
+            ))?])
         },
     },
     LimitRow {
@@ -33,24 +38,24 @@ pub const LIMITS: [LimitRow; 6] = [
         title: "Resolve and edit; Mokka's spec",
         unit: "ms",
         at_most: 0.5,
-        measure: |options| plain(Setup::Mokka, options),
+        measure: |method| plain(Setup::Mokka, method),
     },
     LimitRow {
         name: "resolve-generated",
         title: "Resolve and edit; generated spec",
         unit: "ms",
         at_most: 2.0,
-        measure: |options| plain(Setup::Generated, options),
+        measure: |method| plain(Setup::Generated, method),
     },
     LimitRow {
         name: "resolve-specs",
         title: "Added by 100 unrelated spec files",
         unit: "ms",
         at_most: 2.0,
-        measure: |options| {
+        measure: |method| {
             compare(
                 [Input::OtherSpecs(100), Input::Plain],
-                options,
+                method,
                 |with, plain| with - plain,
             )
         },
@@ -60,8 +65,8 @@ pub const LIMITS: [LimitRow; 6] = [
         title: "Added by a checkpoint of 250 pods",
         unit: "ms",
         at_most: 2.0,
-        measure: |options| {
-            compare([Input::Pods(250), Input::Plain], options, |with, plain| {
+        measure: |method| {
+            compare([Input::Pods(250), Input::Plain], method, |with, plain| {
                 with - plain
             })
         },
@@ -71,27 +76,23 @@ pub const LIMITS: [LimitRow; 6] = [
         title: "A spec of 2,048 devices over one of 64",
         unit: "times",
         at_most: 2048.0 / 64.0,
-        measure: |options| {
+        measure: |method| {
             compare(
                 [Input::Devices(2048), Input::Devices(64)],
-                options,
+                method,
                 |large, small| large / small,
             )
         },
     },
 ];
 
-fn plain(setup: Setup, options: &Options) -> Result<Vec<f64>> {
-    resolution::measure(setup, [Input::Plain], options).map(|[times]| times)
+fn plain(setup: Setup, method: &Method) -> Result<Vec<f64>> {
+    resolution::measure(setup, [Input::Plain], method).map(|[times]| times)
 }
 
 /// Combines the two inputs' times, round by round.
-fn compare(
-    inputs: [Input; 2],
-    options: &Options,
-    combine: fn(f64, f64) -> f64,
-) -> Result<Vec<f64>> {
-    let [first, second] = resolution::measure(Setup::Mokka, inputs, options)?;
+fn compare(inputs: [Input; 2], method: &Method, combine: fn(f64, f64) -> f64) -> Result<Vec<f64>> {
+    let [first, second] = resolution::measure(Setup::Mokka, inputs, method)?;
     Ok(first
         .into_iter()
         .zip(second)

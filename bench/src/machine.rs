@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use testnode::{Driver, settings};
 
-use crate::options::Options;
+use crate::method::Method;
 
 /// The first line that a program prints about itself.
 fn version(program: &Path, flag: &str) -> Result<String> {
@@ -25,6 +25,20 @@ fn version(program: &Path, flag: &str) -> Result<String> {
         .find(|line| line.contains('.'))
         .unwrap_or_default();
     Ok(line.split_whitespace().collect::<Vec<_>>().join(" "))
+}
+
+fn file_system(folder: &Path) -> Result<String> {
+    let output = Command::new("findmnt")
+        .args([
+            "--noheadings",
+            "--first-only",
+            "--output=FSTYPE",
+            "--target",
+        ])
+        .arg(folder)
+        .output()
+        .context("run findmnt")?;
+    Ok(String::from_utf8_lossy(&output.stdout).trim().into())
 }
 
 fn cgroups() -> String {
@@ -67,7 +81,7 @@ fn driver(driver: Driver) -> String {
 }
 
 /// Named facts, in the order in which they are shown.
-pub fn describe(options: &Options) -> Result<Vec<(&'static str, String)>> {
+pub fn describe(method: &Method) -> Result<Vec<(&'static str, String)>> {
     let toolkit = match settings::toolkit() {
         Some(folder) => version(&folder.join("nvidia-ctk"), "--version")? + ", in cdi mode",
         None => {
@@ -79,6 +93,10 @@ pub fn describe(options: &Options) -> Result<Vec<(&'static str, String)>> {
         "debug build, so the timings are too high"
     } else {
         "release build"
+    };
+    let pause = match settings::path("CDI_SHIM_PAUSE") {
+        Some(_) => "the program that CDI_SHIM_PAUSE names, under RuntimeDefault",
+        None => "stand-in, under RuntimeDefault",
     };
     let load = fs::read_to_string("/proc/loadavg")?;
     Ok(vec![
@@ -93,6 +111,7 @@ pub fn describe(options: &Options) -> Result<Vec<(&'static str, String)>> {
         ("runc", version(&settings::runc(), "--version")?),
         ("crun", version(&settings::crun(), "--version")?),
         ("toolkit", toolkit),
+        ("pause", pause.into()),
         ("Mokka's spec", driver(Driver::Mokka)),
         ("generated spec", driver(Driver::Generated)),
         ("cgroups", cgroups()),
@@ -109,13 +128,16 @@ pub fn describe(options: &Options) -> Result<Vec<(&'static str, String)>> {
         ),
         (
             "node",
-            "overlayfs and containerd's state in memory; pods on the node's network".into(),
+            format!(
+                "overlayfs, with containerd's root on {}",
+                file_system(&method.disk)?
+            ),
         ),
         (
             "benchmark",
             format!(
-                "{build}; {} ms of rest before each timed call; guard enforcing",
-                options.rest
+                "{build}; {} ms of rest before each sample; guard enforcing",
+                method.rest
             ),
         ),
     ])

@@ -1,18 +1,26 @@
-//! Times cdi-shim beside the stock shim and NVIDIA's toolkit. docs/benchmark.md gives the method.
+//! Times cdi-shim beside NVIDIA's toolkit, containerd's own CDI and the stock shim.
+//! docs/benchmark.md gives the method.
 
 mod limits;
 mod machine;
+mod method;
+mod metric;
 mod options;
+mod profile;
 mod report;
 mod resolution;
 mod rig;
 mod rounds;
 mod rows;
+mod scenario;
+mod setup;
+mod side;
+mod slot;
 mod stats;
 mod usage;
 mod work;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs;
 use std::time::Instant;
 
@@ -21,9 +29,15 @@ use clap::Parser;
 use testnode::settings;
 
 use crate::limits::LIMITS;
+use crate::metric::Work;
 use crate::options::Options;
-use crate::report::{Comparison, Limit, Report};
-use crate::rows::{ROWS, Row, Side};
+use crate::report::{BurstCpu, Comparison, Limit, Report};
+use crate::rig::Rig;
+use crate::rows::{ROWS, Row};
+use crate::scenario::Scenario;
+use crate::side::Side;
+use crate::slot::Slot;
+use crate::work::burst;
 
 fn chosen_rows(options: &Options) -> Result<Vec<Row>> {
     let (also, has_toolkit) = (options.further_sides(), settings::toolkit().is_some());
@@ -31,10 +45,8 @@ fn chosen_rows(options: &Options) -> Result<Vec<Row>> {
         has_toolkit || !also.contains(&Side::Toolkit),
         "the toolkit was not found: put it on PATH, or name its folder in CDI_SHIM_TOOLKIT"
     );
-    let rows = ROWS.iter().filter(|row| options.wants(row.name));
-    Ok(rows
-        .flat_map(|row| row.comparisons(&also, has_toolkit))
-        .collect())
+    let rows = Vec::from_iter(ROWS.iter().copied().filter(|row| options.wants(row.name)));
+    Ok(rows::comparisons(&rows, &also, has_toolkit))
 }
 
 /// Shows the progress of a run.
@@ -54,53 +66,60 @@ impl Steps {
     }
 }
 
+fn burst_cpu(rig: &Rig, scenario: &Scenario, options: &Options) -> Result<Vec<BurstCpu>> {
+    let profile = |&side: &Side| {
+        let file = options.out.join(format!("burst-{side:?}.perf"));
+        let programs = burst::profile(Slot::take_turn(rig, scenario.setup, side), &file)?;
+        Ok(BurstCpu { side, programs })
+    };
+    scenario.sides.iter().map(profile).collect()
+}
+
 fn main() -> Result<()> {
     let options = Options::parse();
+    let method = &options.method;
     ensure!(
         nix::unistd::geteuid().is_root(),
         "the benchmark needs root: run `make bench`"
     );
-    fs::create_dir_all(&options.out).with_context(|| format!("create {:?}", options.out))?;
-    let machine = machine::describe(&options)?;
-    let rows = chosen_rows(&options)?;
-    let limit_rows = Vec::from_iter(LIMITS.iter().filter(|row| options.wants(row.name)));
-
-    let mut scenarios = BTreeMap::new();
-    for row in &rows {
-        let sides: &mut BTreeSet<_> = scenarios.entry(row.scenario()).or_default();
-        sides.extend([Side::Ours, row.against]);
+    for folder in [&options.out, &method.disk] {
+        fs::create_dir_all(folder).with_context(|| format!("create {folder:?}"))?;
     }
+    let rows = chosen_rows(&options)?;
+    let scenarios = scenario::scenarios(&rows);
+    ensure!(
+        !options.burst_cpu || scenarios.iter().any(|it| it.work == Work::Burst),
+        "--burst-cpu needs a burst: add burst-rate to --rows"
+    );
+    let limit_rows = Vec::from_iter(LIMITS.iter().filter(|row| options.wants(row.name)));
     let mut steps = Steps {
         done: 0,
         total: scenarios.len() + limit_rows.len(),
     };
-    let mut samples = BTreeMap::new();
-    for ((work, setup), sides) in scenarios {
-        let (title, sides) = (
-            format!("{work:?}; {}", setup.title()),
-            Vec::from_iter(sides),
-        );
-        samples.insert(
-            (work, setup),
-            steps.run(&title, || work::run(work, setup, &sides, &options))?,
-        );
-    }
-    let comparisons = rows
-        .iter()
-        .map(|row| Comparison::new(row, &samples[&row.scenario()]))
-        .collect();
+    let mut report = Report {
+        machine: machine::describe(method)?,
+        ..Report::default()
+    };
 
-    let mut limits = Vec::new();
+    let mut samples = BTreeMap::new();
+    for on_one_node in scenarios.chunk_by(|a, b| a.setup.node() == b.setup.node()) {
+        let rig = Rig::start(on_one_node[0].setup.node(), burst::PODS, method);
+        slot::check_the_guard(&rig)?;
+        for scenario in on_one_node {
+            let taken = steps.run(&scenario.title(), || scenario.run(&rig, method))?;
+            samples.insert((scenario.work, scenario.setup), taken);
+            if options.burst_cpu && scenario.work == Work::Burst {
+                report.burst_cpu = burst_cpu(&rig, scenario, &options)?;
+            }
+        }
+    }
+    for row in &rows {
+        let samples = &samples[&(row.metric.describe().0, row.setup)];
+        report.comparisons.push(Comparison::new(row, samples));
+    }
     for row in limit_rows {
-        limits.push(Limit::new(
-            row,
-            steps.run(row.title, || (row.measure)(&options))?,
-        ));
+        let samples = steps.run(row.title, || (row.measure)(method))?;
+        report.limits.push(Limit::new(row, samples));
     }
-    Report {
-        machine,
-        comparisons,
-        limits,
-    }
-    .publish(&options.out)
+    report::publish(&report, &options.out)
 }

@@ -4,43 +4,35 @@ use std::path::PathBuf;
 
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
-use clap::value_parser;
 
 use crate::limits::LIMITS;
-use crate::rows::{ROWS, Side};
+use crate::method::Method;
+use crate::rows::ROWS;
+use crate::side::Side;
 
-/// Times cdi-shim beside the stock shim and NVIDIA's toolkit, on private nodes. Needs root.
+/// Times cdi-shim beside NVIDIA's toolkit, containerd's own CDI and the stock shim, on private
+/// nodes. Needs root.
 ///
-/// CDI_SHIM_DIST, CDI_SHIM_TOOLKIT, CDI_SHIM_CONTAINERD, CDI_SHIM_RUNC and CDI_SHIM_MOKKA choose
-/// the programs and the driver, as they do for the tests.
+/// CDI_SHIM_DIST, CDI_SHIM_TOOLKIT, CDI_SHIM_CONTAINERD, CDI_SHIM_RUNC, CDI_SHIM_PAUSE and
+/// CDI_SHIM_MOKKA choose the programs and the driver, as they do for the tests.
 #[derive(Parser)]
 pub struct Options {
     /// Measure only these rows
     #[arg(long, value_delimiter = ',', value_parser = row_names())]
     rows: Vec<String>,
 
-    /// Samples of each side, for rows that time single calls
-    #[arg(long, default_value_t = 40, value_parser = value_parser!(u16).range(1..))]
-    pub samples: u16,
-
-    /// Samples of each side, for the burst, memory and output rows
-    #[arg(long, default_value_t = 5, value_parser = value_parser!(u16).range(1..))]
-    pub long_samples: u16,
-
-    /// Milliseconds to rest before each timed call, so that it neither pays for nor gains from the
-    /// one before
-    #[arg(long, default_value_t = 50)]
-    pub rest: u64,
+    #[command(flatten)]
+    pub method: Method,
 
     /// Compare every row against these sides as well
-    #[arg(long, value_delimiter = ',')]
+    #[arg(long, value_name = "SIDES", value_delimiter = ',')]
     also: Vec<Side>,
 
-    /// Compare every row against this build of containerd-shim-cdi-v2 as well
-    #[arg(long, value_name = "FILE", value_parser = |path: &str| std::fs::canonicalize(path))]
-    pub other_build: Option<PathBuf>,
+    /// After a burst row, count the CPU time of one more burst by program. Needs perf
+    #[arg(long)]
+    pub burst_cpu: bool,
 
-    /// Where to write report.txt, report.json and chart.svg
+    /// Where to write report.txt, report.md, report.json and chart.svg
     #[arg(long, default_value = "target/bench", value_name = "FOLDER")]
     pub out: PathBuf,
 }
@@ -59,7 +51,7 @@ impl Options {
     }
 
     pub fn further_sides(&self) -> Vec<Side> {
-        let other_build = self.other_build.as_ref().map(|_| Side::OtherBuild);
+        let other_build = self.method.other_build.as_ref().map(|_| Side::OtherBuild);
         self.also.iter().copied().chain(other_build).collect()
     }
 }

@@ -9,15 +9,17 @@ use cdi::{Decision, OciConfig, Settings};
 use serde_json::{Value, json};
 use testnode::{Allocation, Driver, Node};
 
-use crate::options::Options;
+use crate::method::Method;
 use crate::rig::{Rig, allocations};
 use crate::rounds::{interleave, timed};
-use crate::rows::{Setup, Side};
+use crate::setup::Setup;
+use crate::side::Side;
+use crate::slot::Slot;
 
 const ORIGINAL: &str = "/run/bench/original.json";
 const EDITED: &str = "/run/bench/config.json";
-/// These samples are short, so there are this many for each one of a timed call.
-const SAMPLE_FACTOR: usize = 5;
+/// These samples are short, so there are many.
+const ROUNDS: u16 = 200;
 /// Until a spec file is 100 ms old, it is read as one that may still be growing.
 const SETTLING_TIME: Duration = Duration::from_millis(200);
 
@@ -37,9 +39,9 @@ pub enum Input {
 pub fn measure<const N: usize>(
     setup: Setup,
     inputs: [Input; N],
-    options: &Options,
+    method: &Method,
 ) -> Result<[Vec<f64>; N]> {
-    let rig = Rig::start(setup, 1, options)?;
+    let rig = Rig::start(setup.node(), 1, method);
     write_config(&rig)?;
     let folders = (0..).map(|number| PathBuf::from(format!("/run/bench/{number}")));
     let settings = inputs
@@ -48,7 +50,7 @@ pub fn measure<const N: usize>(
         .map(|(input, folder)| input.write(&rig, &folder));
     let settings: Vec<_> = settings.collect();
     sleep(SETTLING_TIME);
-    let rounds = usize::from(options.samples) * SAMPLE_FACTOR;
+    let rounds = method.rounds(ROUNDS);
     let mut samples = rig
         .node
         .inside(|| interleave(&settings, rounds, |path| resolve(path)))?;
@@ -59,10 +61,9 @@ pub fn measure<const N: usize>(
 
 /// Saves what containerd really gives a shim, with a request added.
 fn write_config(rig: &Rig) -> Result<()> {
-    let slot = rig.take_turn(Side::Stock);
-    let pod = slot.pod().run()?;
-    let container = slot.container(&pod)?;
-    container.start()?;
+    let slot = Slot::take_turn(rig, Setup::Mokka, Side::Stock);
+    let pod = slot.pod()?.run()?;
+    let container = slot.container(&pod).start()?;
     let mut config: Value = serde_json::from_str(
         &rig.node
             .read(rig.node.bundle(&container.id) + "/config.json"),

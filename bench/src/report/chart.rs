@@ -1,16 +1,20 @@
-//! The ratios as a bar chart.
+//! The headline rows as a bar chart.
 
 use svg::Document;
 use svg::node::element::{Group, Line, Rectangle, Text};
 
-use super::{Comparison, Report, Verdict};
+use super::figures::figure;
+use super::results::{Comparison, Report};
+use crate::metric::Metric;
+use crate::rows::Rank;
 
-const WIDTH: f64 = 920.0;
+const WIDTH: f64 = 880.0;
+const MARGIN: f64 = 12.0;
 /// Where the bars begin, and how long they may be.
-const LEFT: f64 = 480.0;
-const LENGTH: f64 = 370.0;
-const TOP: f64 = 64.0;
-const LINE: f64 = 24.0;
+const LEFT: f64 = 400.0;
+const LENGTH: f64 = 400.0;
+const TOP: f64 = 60.0;
+const LINE: f64 = 40.0;
 /// Longer bars are cut, so that one large ratio does not flatten the rest.
 const MOST: f64 = 6.0;
 const INK: &str = "#1f2328";
@@ -34,49 +38,44 @@ fn line(from: (f64, f64), to: (f64, f64), colour: &str) -> Line {
 }
 
 fn bar(comparison: &Comparison, y: f64) -> Group {
-    let Comparison { work, ratio, .. } = comparison;
-    let colour = match comparison.verdict {
-        Some(Verdict::Short) => "#e69f00",
-        Some(Verdict::Reached | Verdict::Goal) => "#3fae8c",
-        None => "#8cb4d9",
+    let Comparison {
+        work, unit, ratio, ..
+    } = comparison;
+    let colour = match comparison.metric {
+        Metric::WholePod => "#3fae8c",
+        _ => "#8cb4d9",
     };
     let bar = Rectangle::new()
         .set("x", LEFT)
-        .set("y", y - 8.0)
-        .set("height", 16)
+        .set("y", y - 11.0)
+        .set("width", position(ratio.value) - LEFT)
+        .set("height", 22)
         .set("fill", colour);
+    let medians = format!(
+        "{} {unit} against {} for {}",
+        figure(comparison.ours.p50),
+        figure(comparison.theirs.p50),
+        comparison.against.title(),
+    );
     let cut = if ratio.value > MOST { "\u{bb} " } else { "" };
-    let mut group = Group::new()
-        .add(text(work, 12.0, y + 4.0, INK))
-        .add(text(comparison.against.title(), LEFT - 8.0, y + 4.0, FAINT).set("text-anchor", "end"))
-        .add(bar.set("width", position(ratio.value) - LEFT))
-        .add(line(
-            (position(ratio.low), y),
-            (position(ratio.high), y),
-            INK,
-        ))
+    let label = format!("{cut}{:.1}x", ratio.value);
+    let (low, high) = (position(ratio.low), position(ratio.high));
+    Group::new()
+        .add(text(work, MARGIN, y - 3.0, INK).set("font-size", 15))
+        .add(text(&medians, MARGIN, y + 13.0, FAINT))
+        .add(bar)
+        .add(line((low, y), (high, y), INK))
         .add(
-            text(
-                &format!("{cut}{:.1}x", ratio.value),
-                WIDTH - 12.0,
-                y + 4.0,
-                INK,
-            )
-            .set("text-anchor", "end"),
-        );
-    let marks = comparison
-        .target
-        .iter()
-        .flat_map(|target| [(target.must_reach, "none"), (target.goal, "2")]);
-    for (mark, dashes) in marks.filter(|mark| mark.0 <= MOST) {
-        let x = position(mark);
-        group = group.add(line((x, y - 10.0), (x, y + 10.0), INK).set("stroke-dasharray", dashes));
-    }
-    group
+            text(&label, high + 8.0, y + 5.0, INK)
+                .set("font-size", 15)
+                .set("font-weight", "bold"),
+        )
 }
 
 pub fn render(report: &Report) -> String {
-    let bottom = TOP + LINE * report.comparisons.len() as f64;
+    let is_headline = |comparison: &&Comparison| comparison.rank == Rank::Headline;
+    let rows = Vec::from_iter(report.comparisons.iter().filter(is_headline));
+    let bottom = TOP + LINE * rows.len() as f64;
     let facts = |names: &[&str]| {
         let facts = report.machine.iter().filter(|fact| names.contains(&fact.0));
         facts
@@ -88,9 +87,10 @@ pub fn render(report: &Report) -> String {
         facts(&["cgroups", "processor"]),
         facts(&["Mokka's spec", "generated spec"]),
     ];
-    let key = "Ratio of medians, with its 95% interval. Solid mark: must reach. Dashed: goal. Orange: short. Blue: no target.";
+    let key = "Each bar is a ratio of medians, and its line is the 95% interval. \
+               cdi-shim runs over runc, unless both are over crun.";
     let mut chart = Document::new()
-        .set("viewBox", (0.0, 0.0, WIDTH, bottom + 64.0))
+        .set("viewBox", (0.0, 0.0, WIDTH, bottom + 66.0))
         .set("font-family", "Helvetica, Arial, sans-serif")
         .set("font-size", 13)
         // Its own background keeps it readable on a dark page.
@@ -100,19 +100,19 @@ pub fn render(report: &Report) -> String {
                 .set("height", "100%")
                 .set("fill", "white"),
         )
-        .add(text("How many times better cdi-shim does", 12.0, 24.0, INK).set("font-size", 17))
-        .add(text(key, 12.0, 44.0, FAINT));
+        .add(text("How many times better cdi-shim does", MARGIN, 24.0, INK).set("font-size", 18))
+        .add(text(key, MARGIN, 44.0, FAINT));
     for ratio in (1..=MOST as u8).map(f64::from) {
         let x = position(ratio);
         chart = chart
-            .add(line((x, TOP - 4.0), (x, bottom), "#d1d9e0"))
+            .add(line((x, TOP), (x, bottom), "#d1d9e0"))
             .add(text(&format!("{ratio}x"), x, bottom + 14.0, FAINT).set("text-anchor", "middle"));
     }
-    for (index, comparison) in report.comparisons.iter().enumerate() {
+    for (index, comparison) in rows.iter().enumerate() {
         chart = chart.add(bar(comparison, TOP + LINE * (index as f64 + 0.5)));
     }
-    for (note, y) in notes.iter().zip([36.0, 54.0]) {
-        chart = chart.add(text(note, 12.0, bottom + y, FAINT));
+    for (note, y) in notes.iter().zip([38.0, 56.0]) {
+        chart = chart.add(text(note, MARGIN, bottom + y, FAINT));
     }
     format!("{chart}\n")
 }

@@ -1,4 +1,4 @@
-//! Samples taken through containerd's task API.
+//! Samples taken through containerd's task API, and through `ctr`.
 
 use std::io::{self, BufReader, Read};
 use std::thread;
@@ -6,10 +6,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use super::Sample;
-use crate::rig::{END_MARK, Slot};
+use crate::metric::{Metric, Sample};
 use crate::rounds::milliseconds;
-use crate::rows::Metric;
+use crate::slot::{END_MARK, Slot};
 use crate::usage::{self, Switches};
 
 /// Longer than the 10 s for which thread pools commonly keep a spare thread.
@@ -45,6 +44,17 @@ pub fn start(slot: Slot) -> Result<Sample> {
         (Metric::TaskStart, milliseconds(started)),
         (Metric::TaskFirstByte, milliseconds(first_byte)),
     ])
+}
+
+/// Times the whole of `ctr run --rm`.
+pub fn ctr_run(slot: Slot) -> Result<Sample> {
+    slot.rig.rest();
+    let called = Instant::now();
+    let output = slot.ctr_run();
+    let time = milliseconds(called.elapsed());
+    ensure!(output.status == 0, "ctr run gave {output:?}");
+    slot.check(&output.stdout)?;
+    Ok(vec![(Metric::CtrRun, time)])
 }
 
 /// Drains a container that writes as fast as it can.
