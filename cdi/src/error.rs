@@ -32,6 +32,22 @@ pub enum Error {
         cause: String,
         fix: &'static str,
     },
+    #[error(
+        "CDI spec {} gives the container {gpu} but not /dev/nvidiactl, without which no GPU can be \
+         used; the file may be cut short, so write it again ({fix})",
+        spec.display()
+    )]
+    Incomplete {
+        spec: PathBuf,
+        gpu: String,
+        fix: &'static str,
+    },
+    #[error(
+        "CDI spec {} is still being written; let its writer finish and close it, or have it write \
+         another file and rename that",
+        .0.display()
+    )]
+    Unfinished(PathBuf),
     /// The allocation guard said no.
     #[error("{0}")]
     Refused(String),

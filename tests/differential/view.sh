@@ -10,8 +10,8 @@ fixed_names() {
     sed 's/^/rule /' /sys/fs/cgroup/devices/devices.list 2>/dev/null
     for node in /dev/nvidia*; do echo "open $node $( (: <"$node") 2>&1 | sed 's/.*: //')"; done
 
-    # Numbered, since the order counts.
-    awk '{ print "mount", NR, $4, $5, $6, ($7 == "-" ? "private" : substr($7, 1, 6)) }' /proc/self/mountinfo |
+    # Numbered, since the order counts, except in the kernel's trees, where runc may go first.
+    awk '{ print "mount", ($5 ~ /^\/(dev|proc|sys)(\/|$)/ ? "-" : ++n), $4, $5, $6, ($7 == "-" ? "private" : substr($7, 1, 6)) }' /proc/self/mountinfo |
         sed -E 's/cdishim_[^ ]*/CGROUP/'
     env | sed 's/^/env /'
     echo "id $(id)"

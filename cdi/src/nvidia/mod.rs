@@ -9,6 +9,7 @@ pub(crate) mod names;
 mod presence;
 mod renewal;
 pub(crate) mod request;
+pub(crate) mod suspect;
 mod toolkit;
 
 pub use discover::Discovered;

@@ -8,18 +8,20 @@ use hooks::input::only_graphics_needs;
 use indexmap::{IndexMap, IndexSet};
 use oci_spec::runtime as oci;
 
-use super::layout::{LeftOut, hook_environment};
+use super::convert::{given, oci_hook, oci_mount, oci_rdt};
+use super::layout::LeftOut;
 use crate::Error;
 use crate::error::quoted;
 use crate::files::components;
-use crate::nvidia::names::is_nvidia;
-use crate::oci::OciConfig;
-use crate::oci::edits::{Edits, ProcessEdits, StagedHook};
-use crate::oci::propagation;
+use crate::nvidia::names::{is_gpu_path, is_nvidia};
+use crate::oci::edits::{Edits, ProcessEdits};
+use crate::oci::{MountView, OciConfig};
 use crate::settings::Settings;
 use crate::spec::catalog::how_to_write;
 use crate::spec::host::HostNode;
-use crate::spec::{ContainerEdits, DeviceNode, Hook, IntelRdt, Mount, name};
+use crate::spec::{ContainerEdits, DeviceNode, Hook, Mount, name};
+
+const CONTROL_NODE: &str = "/dev/nvidiactl";
 
 /// Where an edit is written, for messages.
 #[derive(Clone, Copy)]
@@ -100,14 +102,15 @@ impl<'a> Collector<'a> {
 
     /// The folder that holds the driver's `dev`, as the gathered control node tells it.
     pub fn driver_root(&self) -> Option<&'a Path> {
-        let (control, _) = self.nodes.get("/dev/nvidiactl")?;
+        let (control, _) = self.nodes.get(CONTROL_NODE)?;
         Path::new(control.source()).parent()?.parent()
     }
 
     pub fn finish(mut self) -> Result<Collected, Error> {
+        self.check_control_node()?;
         for (node, origin) in std::mem::take(&mut self.nodes).into_values() {
             match HostNode::of(node) {
-                Ok(found) => self.add_node(node, &found, origin),
+                Ok(found) => self.add_node(node, &found, origin)?,
                 Err(cause) => self.missing(origin, &node.path, node.source(), &cause)?,
             }
         }
@@ -134,17 +137,60 @@ impl<'a> Collector<'a> {
         })
     }
 
-    fn add_node(&mut self, node: &DeviceNode, found: &HostNode, origin: Origin) {
+    /// A spec that ends before its common edits is valid, and gives a GPU that nothing can use.
+    fn check_control_node(&self) -> Result<(), Error> {
+        let is_gpu = |(node, origin): &&(&DeviceNode, Origin)| {
+            is_gpu_path(&node.path) && is_nvidia(origin.kind) && origin.kind.ends_with("/gpu")
+        };
+        let Some((gpu, origin)) = self.nodes.values().find(is_gpu) else {
+            return Ok(());
+        };
+        let control = components(CONTROL_NODE);
+        let shows_it = |mount: MountView| mount.is_bind() && control.starts_with(&mount.target());
+        if self.nodes.contains_key(CONTROL_NODE)
+            || self.mounts.contains_key(&control)
+            || self
+                .config
+                .devices()
+                .iter()
+                .any(|node| node["path"] == CONTROL_NODE)
+            || self.config.mounts().any(shows_it)
+        {
+            return Ok(());
+        }
+        Err(Error::Incomplete {
+            spec: origin.spec.to_owned(),
+            gpu: gpu.path.clone(),
+            fix: how_to_write(origin.kind),
+        })
+    }
+
+    fn add_node(
+        &mut self,
+        node: &DeviceNode,
+        found: &HostNode,
+        origin: Origin,
+    ) -> Result<(), Error> {
         let number = found.number;
-        if node.major != 0 && (node.major, node.minor) != (number.major, number.minor) {
-            self.warnings.push(format!(
-                "{} gives {} as {}:{}; using the host's {}:{}",
+        let given_as = || {
+            format!(
+                "{} gives {} as {}:{}",
                 origin.spec.display(),
                 node.source(),
                 node.major,
-                node.minor,
-                number.major,
-                number.minor
+                node.minor
+            )
+        };
+        if node.major != 0 && (node.major, node.minor) != (number.major, number.minor) {
+            self.warnings
+                .push(format!("{}; using the host's {number}", given_as()));
+        } else if let Some(host) = found
+            .at_source
+            .filter(|it| *it != number && !node.host_path.is_empty())
+        {
+            self.warnings.push(format!(
+                "{}, and that counts, though the host has {host} there",
+                given_as()
             ));
         }
         if number.class != 'p' && node.permissions != "none" {
@@ -156,17 +202,15 @@ impl<'a> Collector<'a> {
                 .set_access(given(&node.permissions).or_else(|| Some("rwm".into())));
             self.edits.device_rules.push(rule);
         }
-        // In a user namespace the runtime cannot make nodes. It binds the host's node of the same
-        // path, which is the wrong one or none if the spec has it elsewhere.
-        if node.source() != node.path && found.mode.is_some() && self.config.has_user_namespace() {
+        if let Some(host_path) = self.bind_source(node, found, origin)? {
             let bind = Mount {
-                host_path: node.host_path.clone(),
+                host_path,
                 container_path: node.path.clone(),
                 options: vec!["bind".into()],
                 mount_type: "bind".into(),
             };
             self.edits.mounts.push(oci_mount(&bind, true));
-            return;
+            return Ok(());
         }
         let user = &self.config.json()["process"]["user"];
         let own = |key: &str| u32::try_from(user[key].as_u64()?).ok().filter(|&id| id > 0);
@@ -180,6 +224,31 @@ impl<'a> Collector<'a> {
             .set_uid(node.uid.or_else(|| own("uid")))
             .set_gid(node.gid.or_else(|| own("gid")));
         self.edits.devices.push(device);
+        Ok(())
+    }
+
+    /// In a user namespace the runtime cannot make nodes. It binds the host's node of the same
+    /// path, so a device that the host has elsewhere has to be mounted from there.
+    fn bind_source(
+        &self,
+        node: &DeviceNode,
+        found: &HostNode,
+        origin: Origin,
+    ) -> Result<Option<String>, Error> {
+        if !self.config.has_user_namespace() || found.number.class == 'p' {
+            return Ok(None);
+        }
+        match found.path(node) {
+            Some(path) => Ok((path != node.path).then_some(path)),
+            None => Err(Error::Unresolved(format!(
+                "{} gives {} as {}, and a container in a user namespace can only have a node that \
+                 the host has; create one beside {}, or correct the spec",
+                origin.spec.display(),
+                quoted(&node.path),
+                found.number,
+                quoted(node.source())
+            ))),
+        }
     }
 
     /// A missing source is an error, unless only graphics would need it.
@@ -235,52 +304,4 @@ impl<'a> Collector<'a> {
         }
         true
     }
-}
-
-fn given(text: &str) -> Option<String> {
-    (!text.is_empty()).then(|| text.to_owned())
-}
-
-fn given_list(items: &[String]) -> Option<Vec<String>> {
-    (!items.is_empty()).then(|| items.to_vec())
-}
-
-fn oci_mount(mount: &Mount, keep_private: bool) -> oci::Mount {
-    let mut options = given_list(&mount.options);
-    let propagation = propagation(mount.options.iter().map(String::as_str));
-    if keep_private && mount.is_bind() && matches!(propagation, None | Some("shared")) {
-        options.get_or_insert_default().push("rprivate".into());
-    }
-    let mut converted = oci::Mount::default();
-    converted
-        .set_destination(mount.container_path.as_str().into())
-        .set_source(Some(mount.host_path.as_str().into()))
-        .set_typ(given(&mount.mount_type))
-        .set_options(options);
-    converted
-}
-
-fn oci_hook(hook: &Hook) -> StagedHook {
-    let env = given_list(&hook.env).unwrap_or_else(hook_environment);
-    let mut converted = oci::Hook::default();
-    converted
-        .set_path(hook.path.as_str().into())
-        .set_args(given_list(&hook.args))
-        .set_env(Some(env))
-        .set_timeout(hook.timeout);
-    StagedHook {
-        stage: hook.hook_name.clone(),
-        hook: converted,
-    }
-}
-
-fn oci_rdt(rdt: &IntelRdt) -> oci::LinuxIntelRdt {
-    let mut converted = oci::LinuxIntelRdt::default();
-    converted
-        .set_clos_id(given(&rdt.clos_id))
-        .set_l3_cache_schema(given(&rdt.l3_cache_schema))
-        .set_mem_bw_schema(given(&rdt.mem_bw_schema))
-        .set_schemata(given_list(&rdt.schemata))
-        .set_enable_monitoring(rdt.enable_monitoring.then_some(true));
-    converted
 }

@@ -6,7 +6,7 @@ use hooks::input::PassInput;
 use serde_json::json;
 
 use super::files::BundleFile;
-use super::fold::read_only_sources;
+use super::fold::{DriverMounts, libraries, read_only_sources};
 use crate::Error;
 use crate::nvidia::hook::{Action, Command, HOOK_PROGRAM};
 use crate::oci::{OciConfig, bundle, items, text};
@@ -15,10 +15,11 @@ use crate::oci::{OciConfig, bundle, items, text};
 /// needs in the bundle.
 pub fn lone_hook(arguments: &[String], bundle: &Path) -> Result<PassInput, Error> {
     let config = OciConfig::load(&bundle.join(bundle::CONFIG))?;
+    let mounts = items(&config.json()["mounts"]);
     let mut input = PassInput {
         bundle: bundle.into(),
         root: bundle.join(text(&config.json()["root"]["path"])),
-        read_only: read_only_sources(items(&config.json()["mounts"])),
+        read_only: read_only_sources(mounts),
         ..PassInput::default()
     };
     let hook =
@@ -34,5 +35,6 @@ pub fn lone_hook(arguments: &[String], bundle: &Path) -> Result<PassInput, Error
         // The toolkit's program passes over a hook that it does not know, too.
         None => {}
     }
+    input.libraries = libraries(mounts, &input.steps, &DriverMounts::default());
     Ok(input)
 }

@@ -1,6 +1,7 @@
 //! Makes, applies and records the one plan for a container.
 
 mod collect;
+mod convert;
 mod criu;
 mod files;
 mod fold;

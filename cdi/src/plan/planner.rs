@@ -13,10 +13,12 @@ use super::model::Plan;
 use super::select::{Failure, Selection, select};
 use crate::Error;
 use crate::guard::{Decision, Guard, Ruling};
+use crate::nvidia::suspect::might_ask;
 use crate::nvidia::{Access, Renewal, Request, Run};
 use crate::oci::OciConfig;
 use crate::settings::{Mode, Settings};
 use crate::spec::name::ALL;
+use crate::spec::writer::Activity;
 use crate::spec::{DeviceName, Specs};
 
 /// For all the waiting of one create.
@@ -57,13 +59,18 @@ fn request(
     settings: &Settings,
     warnings: &mut Vec<String>,
 ) -> Result<Option<Request>, Error> {
-    match (
-        Request::of(config, settings, warnings),
-        &settings.load_error,
-    ) {
-        (Ok(Some(_)) | Err(_), Some(error)) => Err(error.clone()),
-        (request, _) => request,
+    let request = Request::of(config, settings, warnings);
+    let Some(error) = &settings.load_error else {
+        return request;
+    };
+    // The broken file may have switched hooks off, or named other places for a request.
+    if request != Ok(None) || fold::has_nvidia_hook(config) || might_ask(config, settings) {
+        return Err(error.clone());
     }
+    warnings.push(format!(
+        "{error}; until that is mended, no shortcut is taken and no container gets a device"
+    ));
+    Ok(None)
 }
 
 /// A container's request, as the guard and the specs answer it so far.
@@ -264,13 +271,23 @@ impl Attempt {
         }
     }
 
-    /// Half a spec can be valid, and `all` would then give half the GPUs.
+    /// Half a spec can be valid. It may lack the driver, and `all` would give half the GPUs.
     fn is_settling(&self) -> bool {
-        let exposed = match self.outcome {
-            Ok(_) => self.wanted.iter().any(|name| name.name == ALL),
-            Err(_) => !self.wanted.is_empty(),
-        };
-        exposed && self.specs.settling(&kinds(&self.wanted))
+        let any_of_its_kinds = || self.specs.settling(&kinds(&self.wanted));
+        match &self.outcome {
+            Ok(_) if self.wanted.iter().any(|name| name.name == ALL) => any_of_its_kinds(),
+            Ok(Selection { plan, .. }) => {
+                let mut used = plan
+                    .specs
+                    .iter()
+                    .map(|path| self.specs.activity(path.as_ref()));
+                used.any(|activity| activity >= Activity::JustChanged)
+            }
+            Err(Failure::Other(Error::Incomplete { spec, .. })) => {
+                self.specs.activity(spec) >= Activity::Recent
+            }
+            Err(_) => !self.wanted.is_empty() && any_of_its_kinds(),
+        }
     }
 
     fn lacks_kind(&self) -> bool {

@@ -12,6 +12,7 @@ use crate::nvidia::Extra;
 use crate::oci::OciConfig;
 use crate::settings::Settings;
 use crate::spec::name::{ALL, NONE, NVIDIA_GPU_KIND};
+use crate::spec::writer::Activity;
 use crate::spec::{ContainerEdits, Device, DeviceName, Spec, SpecFile, Specs};
 
 pub(crate) enum Failure {
@@ -51,6 +52,9 @@ pub(crate) fn select(
             kind: &spec.kind,
             device,
         };
+        if file.activity == Activity::Open {
+            return Err(Error::Unfinished(file.path.clone()).into());
+        }
         if files.insert(&file.path) {
             collector.add(&spec.container_edits, origin(None));
         }

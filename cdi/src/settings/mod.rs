@@ -142,8 +142,8 @@ impl Settings {
         Self::load_or_default().checked()
     }
 
-    /// Passes over a broken file, so that containers without a request still start. Planning for
-    /// any other container gives the error.
+    /// Passes over a broken file, so that containers without a request still start. They take no
+    /// shortcut, since the file may rule that out. Planning for any other container gives the error.
     pub fn load_or_default() -> Self {
         Self::load_from(&Self::toolkit_path(), Path::new(Self::PATH))
     }
@@ -154,12 +154,18 @@ impl Settings {
         let toolkit = read::<toolkit::File>(toolkit_path);
         let own = read::<own::File>(own_path);
         settings.load_error = own.as_ref().err().or(toolkit.as_ref().err()).cloned();
-        if let Ok(Some(file)) = toolkit {
-            file.apply(&mut settings);
+        match toolkit {
+            Ok(Some(file)) => file.apply(&mut settings),
+            Ok(None) => {}
+            Err(_) => Runtimes::rescue(toolkit_path, &mut settings),
         }
-        if let Ok(Some(file)) = own {
-            file.apply(&mut settings);
+        match own {
+            Ok(Some(file)) => file.apply(&mut settings),
+            Ok(None) => {}
+            Err(_) => Runtimes::rescue(own_path, &mut settings),
         }
+        settings.shortcuts &= settings.load_error.is_none();
+        settings.sandbox_shortcut &= settings.shortcuts;
         settings
     }
 
@@ -233,6 +239,24 @@ pub(crate) fn list_line<'a>(
 ) -> String {
     let items: IndexSet<_> = present.iter().map(String::as_str).chain(added).collect();
     format!("{key} = {}", toml::Value::from(Vec::from_iter(items)))
+}
+
+/// The one key, in either file, that bears on how a container without a request is isolated.
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct Runtimes {
+    runtimes: Option<Vec<String>>,
+    nvidia_container_runtime: Option<Box<Runtimes>>,
+}
+
+impl Runtimes {
+    /// Takes it from a file whose mistake lies elsewhere.
+    fn rescue(path: &Path, settings: &mut Settings) {
+        if let Ok(Some(file)) = read::<Self>(path) {
+            let toolkits = file.nvidia_container_runtime.and_then(|it| it.runtimes);
+            set(&mut settings.runtimes, file.runtimes.or(toolkits));
+        }
+    }
 }
 
 /// Overrides a setting if the file gives it.

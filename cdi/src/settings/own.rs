@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use hooks::input::HOOK_NAMES;
 use serde::Deserialize;
 
 use super::{GuardMode, Kind, Mode, Settings, set, variable_names};
@@ -13,7 +14,7 @@ pub(super) struct File {
     _version: Option<Version>,
     shortcuts: Option<bool>,
     sandbox_shortcut: Option<bool>,
-    disabled_hooks: Option<Vec<String>>,
+    disabled_hooks: Option<Vec<HookName>>,
     mode: Option<Mode>,
     default_kind: Option<Kind>,
     allowed_kinds: Option<Vec<Kind>>,
@@ -49,8 +50,9 @@ impl File {
     pub(super) fn apply(self, settings: &mut Settings) {
         set(&mut settings.shortcuts, self.shortcuts);
         set(&mut settings.sandbox_shortcut, self.sandbox_shortcut);
-        settings.sandbox_shortcut &= settings.shortcuts;
-        set(&mut settings.disabled_hooks, self.disabled_hooks);
+        if let Some(names) = self.disabled_hooks {
+            settings.disabled_hooks = names.into_iter().map(|it| it.0).collect();
+        }
         set(&mut settings.mode, self.mode);
         set(&mut settings.default_kind, self.default_kind.map(|it| it.0));
         let allowed = self.allowed_kinds;
@@ -95,6 +97,24 @@ impl TryFrom<i64> for Version {
     fn try_from(version: i64) -> Result<Self, Self::Error> {
         let known = (version == 1).then_some(Self);
         known.ok_or("this release of cdi-shim reads version 1")
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct HookName(String);
+
+impl TryFrom<String> for HookName {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        if name == "all" || HOOK_NAMES.contains(&&*name) {
+            return Ok(Self(name));
+        }
+        let (name, known) = (crate::error::quoted(&name), HOOK_NAMES.join(", "));
+        Err(format!(
+            "there is no hook {name}; name any of {known}, or all"
+        ))
     }
 }
 

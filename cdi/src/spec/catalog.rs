@@ -2,18 +2,16 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 use std::{fs, io};
 
 use indexmap::IndexSet;
 
 use super::name::{self, DeviceName, NONE};
+use super::writer::Activity;
 use super::{Device, Spec};
 use crate::error::{listed, quoted};
 use crate::{Error, files};
-
-/// A file changed more recently than this may still be growing.
-const SETTLING_TIME: Duration = Duration::from_millis(100);
 
 #[derive(Debug)]
 pub struct SpecFile {
@@ -23,7 +21,7 @@ pub struct SpecFile {
     /// The spec, or why the file cannot be used.
     pub spec: Result<Spec, String>,
     pub(crate) modified: Option<SystemTime>,
-    young: bool,
+    pub(crate) activity: Activity,
 }
 
 /// Where a device is defined.
@@ -75,16 +73,16 @@ impl Specs {
                 };
                 let text = files::text(&buffer);
                 let modified = metadata.modified().ok();
-                let cut_meanwhile = buffer.len() as u64 != metadata.len();
-                let young = cut_meanwhile || modified.is_some_and(is_recent);
-                // A young file may not have got as far as its kind.
-                if young || wanted(&text) {
+                let activity = Activity::of(&metadata, buffer.len());
+                // A file that has just changed may not have got as far as its kind.
+                if activity == Activity::JustChanged || wanted(&text) {
+                    let activity = activity.confirmed(&path, &metadata);
                     specs.add(SpecFile {
                         path,
                         priority,
                         spec: Spec::parse(&text),
                         modified,
-                        young,
+                        activity,
                     });
                 }
             }
@@ -117,7 +115,7 @@ impl Specs {
                 priority,
                 spec: Ok(spec),
                 modified: None,
-                young: false,
+                activity: Activity::Settled,
             }));
         }
         files.sort_by_key(|file| file.priority);
@@ -181,8 +179,14 @@ impl Specs {
     pub(crate) fn settling(&self, kinds: &[&str]) -> bool {
         self.files.iter().any(|file| {
             let other_kind = |(_, spec): (_, &Spec)| !kinds.contains(&&*spec.kind);
-            file.young && !file.valid().is_some_and(other_kind)
+            file.activity >= Activity::JustChanged && !file.valid().is_some_and(other_kind)
         })
+    }
+
+    /// The activity of the file that was read from this path.
+    pub(crate) fn activity(&self, path: &Path) -> Activity {
+        let file = self.files.iter().find(|file| file.path == path);
+        file.map_or(Activity::Settled, |file| file.activity)
     }
 
     /// Says what each broken file is, and why.
@@ -228,7 +232,7 @@ impl SpecFile {
             priority,
             spec: Err(error.to_string()),
             modified: None,
-            young: false,
+            activity: Activity::Settled,
         }
     }
 
@@ -260,11 +264,6 @@ fn spec_paths(folder: &Path) -> io::Result<Vec<PathBuf>> {
     }
     names.sort_unstable();
     Ok(names.iter().map(|name| folder.join(name)).collect())
-}
-
-/// A time far in the future comes from a clock that was set back, not from a write.
-fn is_recent(time: SystemTime) -> bool {
-    time.elapsed().unwrap_or_else(|ahead| ahead.duration()) < SETTLING_TIME
 }
 
 /// False only if `text` cannot be a spec of this kind. An escape could spell any kind.

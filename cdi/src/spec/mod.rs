@@ -6,6 +6,7 @@ mod fault;
 pub(crate) mod host;
 pub(crate) mod name;
 mod validate;
+pub(crate) mod writer;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -17,6 +18,9 @@ use any_case::AnyCase;
 pub use catalog::{Definition, SpecFile, Specs};
 pub use host::{DeviceNumber, host_number};
 pub use name::{DeviceName, NVIDIA_GPU_KIND, is_uuid};
+
+/// As many as the events that the YAML parser allows.
+const MAX_JSON_MARKS: usize = 1_000_000;
 
 /// Declares structs that read as the reference implementation's do: field names in any letter
 /// case, null for an absent field, and no unknown or repeated field.
@@ -135,6 +139,13 @@ impl Spec {
     fn parse_unchecked(text: &str) -> Result<Self, String> {
         if !text.trim_start().starts_with('{') {
             return Self::parse_yaml(text);
+        }
+        // A value takes tens of times more memory than its text, so their number is limited.
+        let is_mark = |byte: &u8| b"{}[],:".contains(byte);
+        if text.len() > MAX_JSON_MARKS && text.bytes().filter(is_mark).count() > MAX_JSON_MARKS {
+            return Err(format!(
+                "it has more than {MAX_JSON_MARKS} brackets, commas and colons; split it into several files"
+            ));
         }
         // The reference implementation reads JSON as YAML too, comments and all. serde_json is
         // many times faster where it applies.

@@ -118,6 +118,12 @@ fn sources_are_checked_against_the_host() {
         (1, 5)
     );
     assert_mentions(&plan.warnings()[0], &["510:4", "1:5"]);
+    let plan = with_node(json!({"type": "c", "major": 195, "minor": 2})).unwrap();
+    assert_eq!(
+        (plan.edits.devices[1].major(), plan.edits.devices[1].minor()),
+        (195, 2)
+    );
+    assert_mentions(&plan.warnings()[0], &["195:2", "1:5"]);
     assert_mentions(
         &with_node(json!({"type": "b"})).unwrap_err(),
         &["type c, not b"],

@@ -15,35 +15,92 @@ fn destinations(mounts: &[Bind]) -> Vec<&str> {
 }
 
 #[test]
-fn the_pass_takes_the_tail_of_the_mounts_from_one_of_ours() {
+fn the_pass_takes_plain_binds_from_the_end_and_passes_over_the_kernel_s_trees() {
     let mut config = config(&[ldcache()]);
-    let head = list(&config["mounts"])[..4].to_vec();
+    let mounts = list(&config["mounts"]).to_vec();
     fold(&mut config).unwrap();
-    assert_eq!(list(&config["mounts"]), head);
+    assert_eq!(config["mounts"], json!([mounts[0], mounts[2]]));
     let mounts = pass_in(&config).mounts;
     let expected = [
+        "/ours/early",
+        "/theirs/before",
         "/ours/lib/libnvidia-ml.so.550",
         "/ours/lib/libGLX_nvidia.so.550",
         "/var/run/secrets/token",
     ];
     assert_eq!(destinations(&mounts), expected);
-    assert_eq!(
-        mounts.iter().map(|bind| bind.optional).collect::<Vec<_>>(),
-        [false, true, false]
-    );
+    let optional = Vec::from_iter(mounts.iter().map(|bind| bind.optional));
+    assert_eq!(optional, [false, false, false, true, false]);
 }
 
 #[test]
-fn mounts_that_containerd_injected_are_known_by_name() {
-    let mut config = config(&[ldcache()]);
-    config["mounts"] = json!([
-        bind("/data", &OPTIONS),
-        bind("/usr/bin/nvidia-smi", &OPTIONS)
-    ]);
-    assert_eq!(
-        destinations(&plan_of(config).mounts),
-        ["/usr/bin/nvidia-smi"]
-    );
+fn a_mount_never_changes_places_with_one_that_it_could_cover() {
+    let tmpfs = |path| json!({"destination": path, "type": "tmpfs", "source": "tmpfs"});
+    let plain = |path| bind(path, &OPTIONS);
+    let slave = bind("/b", &["rbind", "rslave"]);
+    for (runtime, mounts, expected) in [
+        (
+            Runtime::KnownRunc,
+            json!([plain("/a"), tmpfs("/b"), plain("/c")]),
+            "/c",
+        ),
+        (
+            Runtime::KnownRunc,
+            json!([
+                plain("/a"),
+                plain("/sys"),
+                tmpfs("/sys/fs/cgroup"),
+                plain("/sys/b")
+            ]),
+            "/a /sys/b",
+        ),
+        (
+            Runtime::KnownRunc,
+            json!([plain("/sys/a/b"), tmpfs("/sys/a"), plain("/dev/shm")]),
+            "",
+        ),
+        (Runtime::KnownRunc, json!([plain("/a"), plain("/")]), ""),
+        (Runtime::KnownRunc, json!([plain("/a"), slave]), "/a /b"),
+        (
+            Runtime::KnownRunc,
+            json!([plain("/sys/devices"), plain("/sys/module")]),
+            "/sys/devices /sys/module",
+        ),
+        (
+            Runtime::Crun(1, 28),
+            json!([plain("/sys/devices"), plain("/sys/module")]),
+            "/sys/module",
+        ),
+    ] {
+        let mut config = config(&[ldcache()]);
+        config["mounts"] = mounts.clone();
+        config["linux"]["rootfsPropagation"] = "rslave".into();
+        config["linux"]["maskedPaths"] = json!(["/sys/devices/virtual/powercap"]);
+        fold_with(&mut config, |launch, _| launch.runtime = runtime).unwrap();
+        assert_eq!(
+            destinations(&pass_in(&config).mounts).join(" "),
+            expected,
+            "{mounts}"
+        );
+    }
+}
+
+#[test]
+fn only_a_root_that_an_early_runtime_made_read_only_is_opened_again() {
+    for (runtime, read_only_snapshot, expected) in [
+        (Runtime::Crun(1, 25), false, true),
+        (Runtime::Crun(1, 25), true, false),
+        (Runtime::Crun(1, 26), false, false),
+        (Runtime::KnownRunc, false, false),
+    ] {
+        let mut config = config(&[ldcache()]);
+        config["root"]["readonly"] = true.into();
+        fold_with(&mut config, |launch, _| {
+            (launch.runtime, launch.read_only_snapshot) = (runtime, read_only_snapshot)
+        })
+        .unwrap();
+        assert_eq!(pass_in(&config).reopen_root, expected, "{runtime}");
+    }
 }
 
 #[test]
@@ -81,8 +138,13 @@ fn runc_keeps_the_mounts_wherever_the_difference_could_show() {
         last(bind("/a", &["rbind", "rslave"])),
         last(bind("/a b", &OPTIONS)),
         last(bind("/a/../dev/b", &OPTIONS)),
-        last(bind("/dev/a/b/c", &OPTIONS)),
-        last(bind("/proc/meminfo", &OPTIONS)),
+        (
+            "/mounts",
+            json!([
+                bind("/dev/a/b/c", &OPTIONS),
+                bind("/proc/meminfo", &OPTIONS)
+            ]),
+        ),
     ] {
         let mut config = config(&[ldcache()]);
         *config.pointer_mut(place).unwrap() = value.clone();

@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 
 use cdi::{GuardMode, Mode, Settings};
+use serde_json::json;
 
 use crate::fixture::{Node, asking, assert_mentions, with_env};
 
@@ -67,6 +68,8 @@ fn a_mistake_is_named_with_its_line() {
         ("version = 2", "version 1"),
         ("default-kind = \"gpu\"", "vendor.com/class"),
         ("spec-dirs = [\"cdi\"]", "absolute"),
+        ("disabled-hooks = [\"update-ldcahce\"]", "update-ldcache"),
+        ("disabled-hooks = [\"chmod\", \"ALL\"]", "\"ALL\""),
         ("mode = cdi", "mode = cdi"),
     ] {
         let error = load("", &format!("# A comment.\n{own}"))
@@ -77,12 +80,65 @@ fn a_mistake_is_named_with_its_line() {
 }
 
 #[test]
-fn a_broken_file_stops_only_containers_that_ask() {
+fn a_broken_file_turns_every_shortcut_off_and_keeps_its_runtimes() {
+    for (toolkit, own) in [
+        ("", "shortcuts = false\nruntimes = ['runsc']\nmod = 'cdi'"),
+        ("", "shortcut = false\nruntimes = ['runsc']"),
+        ("", "sandbox-shortcut = 'no'\nruntimes = ['runsc']"),
+        (
+            "swarm-resource = 7\n[nvidia-container-runtime]\nruntimes = ['runsc']",
+            "",
+        ),
+        (
+            "[nvidia-container-runtime",
+            "shortcuts = true\nruntimes = ['runsc']",
+        ),
+    ] {
+        let settings = load(toolkit, own);
+        assert!(settings.load_error.is_some(), "{toolkit}{own}");
+        assert!(
+            !settings.shortcuts && !settings.sandbox_shortcut,
+            "{toolkit}{own}"
+        );
+        assert_eq!(settings.runtimes, ["runsc"], "{toolkit}{own}");
+    }
+    let settings = load("", "sandbox-shortcut = false");
+    assert!(settings.shortcuts && !settings.sandbox_shortcut);
+}
+
+#[test]
+fn a_broken_file_stops_only_containers_that_it_could_give_a_device() {
     let mut node = Node::new();
-    node.settings = load("[nvidia-container-runtime", "shortcuts = false");
-    assert!(!node.settings.shortcuts);
-    assert!(node.plan(&with_env(&["A=b"])).unwrap().is_empty());
-    for request in ["0", "/var/run/nvidia-container-devices"] {
-        assert_mentions(&node.error(&asking(request)), &["toolkit.toml", "line 1"]);
+    node.write(
+        "etc/other.json",
+        node.spec().to_string().replace("nvidia.com", "vendor.com"),
+    );
+    node.settings.load_error = load("[nvidia-container-runtime", "").load_error;
+    let annotated = |value| json!({"annotations": {"example.com/any": value}});
+    for config in [
+        with_env(&["A=b"]),
+        asking("void"),
+        annotated("app.kubernetes.io/name=web"),
+    ] {
+        let plan = node.plan(&config).unwrap();
+        assert!(plan.is_empty());
+        assert_mentions(&plan.warnings()[0], &["toolkit.toml", "line 1"]);
+    }
+    // The other file may be whole, and rule out what the broken one would allow.
+    node.settings.accept_env_when_unprivileged = false;
+    let marker =
+        json!({"source": "/dev/null", "destination": "/var/run/nvidia-container-devices/0"});
+    let hook = json!({"path": "/bin/nvidia-ctk", "args": ["nvidia-ctk", "hook", "update-ldcache"]});
+    for config in [
+        asking("0"),
+        asking("/var/run/nvidia-container-devices"),
+        with_env(&["DOCKER_RESOURCE_GPU=0"]),
+        with_env(&["OWN_NAME=GPU-01000100-0000-0000-0000-000000000001"]),
+        annotated("nvidia.com/gpu=0, nvidia.com/gpu=1"),
+        annotated("vendor.com/gpu=0"),
+        json!({"mounts": [marker]}),
+        json!({"hooks": {"createContainer": [hook]}}),
+    ] {
+        assert_mentions(&node.error(&config), &["toolkit.toml", "line 1"]);
     }
 }

@@ -196,8 +196,47 @@ fn a_spec_may_have_thousands_of_devices() {
         let node = format!("{{path: /dev/nvidia{index}, type: c, major: 195, minor: {index}}}");
         text += &format!("- name: {index}\n  containerEdits:\n    deviceNodes: [{node}]\n");
     }
+    text += "containerEdits: {deviceNodes: [{path: /dev/nvidiactl, hostPath: /dev/null}]}\n";
     node.write(SPEC, text);
     let linux = &node.edited(&asking("all"))["linux"];
-    assert_eq!(linux["devices"][4095]["minor"], 4095);
-    assert_eq!(linux["resources"]["devices"][4095]["minor"], 4095);
+    assert_eq!(linux["devices"][4096]["minor"], 4095);
+    assert_eq!(linux["resources"]["devices"][4096]["minor"], 4095);
+}
+
+#[test]
+fn json_has_the_limit_on_values_that_yaml_has() {
+    let with_devices = |count: usize| {
+        let device = |name| format!(r#"{{"name":"{name}","containerEdits":{{"env":["A=b"]}}}}"#);
+        let devices = Vec::from_iter((0..count).map(|name| device(format!("d{name}")))).join(",");
+        Spec::parse(&format!(
+            r#"{{"cdiVersion":"0.3.0","kind":"a/b","devices":[{devices}]}}"#
+        ))
+    };
+    assert_eq!(with_devices(50_000).unwrap().devices.len(), 50_000);
+    assert_mentions(
+        &with_devices(150_000).map(drop).unwrap_err(),
+        &["1000000", "split"],
+    );
+}
+
+#[test]
+fn a_spec_that_has_just_changed_is_waited_for_until_the_create_is_cancelled() {
+    let node = Node::new();
+    let config = asking("1").into();
+    let await_writers = || cdi::Planner::new(&config, &node.settings)?.await_writers(&|| true);
+    assert_eq!(await_writers(), Ok(()));
+    // This writer has the file open, however long the machine takes to get to the next line.
+    let writer = std::fs::File::options()
+        .append(true)
+        .open(node.path(SPEC))
+        .unwrap();
+    writer.set_modified(std::time::SystemTime::now()).unwrap();
+    assert_eq!(await_writers(), Err(cdi::Error::Cancelled));
+
+    node.remove(SPEC);
+    let mut planner = cdi::Planner::new(&config, &node.settings).unwrap();
+    assert_eq!(
+        planner.await_missing_spec(&|| true),
+        Err(cdi::Error::Cancelled)
+    );
 }

@@ -1,7 +1,10 @@
 //! The bytes of `/etc/ld.so.cache`, in the format that every glibc since 2.2 loads.
 
 use std::cmp::{Ordering, Reverse};
+use std::ffi::OsString;
 use std::io;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
 
 use super::elf::{number, string};
 
@@ -27,6 +30,12 @@ pub struct Entry<'a> {
     pub file: &'a [u8],
     pub flags: u32,
     pub variant: Variant<'a>,
+}
+
+impl Entry<'_> {
+    pub fn path(&self) -> PathBuf {
+        OsString::from_vec([self.directory, b"/", self.file].concat()).into()
+    }
 }
 
 /// Which processors a library is built for. The loader takes the first entry that suits it.

@@ -47,6 +47,13 @@ pub struct PassInput {
     /// The host file to show as the driver's parameters.
     pub params: Option<PathBuf>,
     pub steps: Vec<Step>,
+    /// The driver's files in the folders of `update-ldcache`, or whole folders of them. They win
+    /// over any copy in the image.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub libraries: Vec<PathBuf>,
+    /// The runtime may have made the root read-only already, and the steps may write all the same.
+    #[serde(skip_serializing_if = "is_false")]
+    pub reopen_root: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -33,7 +33,7 @@ pub fn keep_only_file_capabilities() -> Result<(), caps::errors::CapsError> {
     caps::set(None, CapSet::Permitted, &kept)
 }
 
-/// For a pass that runs outside the container: its mounts end with it.
+/// Whatever the pass does to mounts from now on ends with it.
 pub fn enter_own_mount_namespace() -> nix::Result<()> {
     unshare(CloneFlags::CLONE_NEWNS)?;
     mount(

@@ -27,7 +27,10 @@ use crate::root::{Root, is_absent};
 
 /// Carries out the input in `args`, the arguments that follow [`crate::SUBCOMMAND`].
 pub fn run(args: impl Iterator<Item = OsString>) -> ExitCode {
-    match confine_and_run(args) {
+    let outcome = confine_and_run(args);
+    // crun before 1.17 fails the create if a hook has gone before it is handed the container's state.
+    _ = io::copy(&mut io::stdin(), &mut io::sink());
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             // runc puts this in the error that fails the create.
@@ -46,6 +49,8 @@ fn confine_and_run(args: impl Iterator<Item = OsString>) -> Result<()> {
     }
     let mut pass = Pass::new(&input)?;
     let outcome = pass.make_mounts().and_then(|()| {
+        pass.reopen_root()
+            .context("cannot make the read-only root writable for the hooks")?;
         confine::keep_only_file_capabilities().context("cannot drop capabilities")?;
         pass.take_steps()
     });
@@ -89,6 +94,17 @@ impl<'a> Pass<'a> {
         }
     }
 
+    /// The root becomes writable in a mount namespace that ends with the pass, so the container's
+    /// own view never changes.
+    fn reopen_root(&mut self) -> Result<()> {
+        if self.input.reopen_root && mount::is_read_only(&self.root.find("/")?)? {
+            confine::enter_own_mount_namespace()?;
+            self.root = Root::open(&self.input.root)?;
+            mount::make_writable(&self.root.find("/")?)?;
+        }
+        Ok(())
+    }
+
     fn take_steps(&mut self) -> Result<()> {
         self.root.protect(&self.input.read_only);
         for step in &self.input.steps {
@@ -108,6 +124,7 @@ impl<'a> Pass<'a> {
                 Step::UpdateLdcache(folders) => {
                     let request = ldcache::Request {
                         folders,
+                        libraries: &self.input.libraries,
                         compat: self.compat.as_deref(),
                         reuse_cache: self.input.reuse_cache,
                     };

@@ -4,11 +4,13 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
+use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
 use nix::libc;
 use nix::mount::{MsFlags, mount};
 use nix::sys::stat::Mode;
 use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
+use nix::sys::statvfs::fstatvfs;
 use rustix::fs::CWD;
 use rustix::mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree};
 
@@ -118,14 +120,37 @@ impl Source {
         }
         if bind.restrictions != 0 {
             let restrictions = MsFlags::from_bits_truncate(bind.restrictions);
-            mount_by_descriptor(
-                None,
-                &mounted.fd,
-                MsFlags::MS_BIND | MsFlags::MS_REMOUNT | restrictions,
-            )?;
+            match remount(&mounted, restrictions) {
+                // In a user namespace, the restrictions of the host's mounts cannot be lifted.
+                Err(Errno::EPERM) => remount(&mounted, restrictions | restrictions_of(&mounted)?),
+                remounted => remounted,
+            }?;
         }
         Ok(())
     }
+}
+
+pub fn is_read_only(mount: &Handle) -> nix::Result<bool> {
+    Ok(restrictions_of(mount)?.contains(MsFlags::MS_RDONLY))
+}
+
+pub fn make_writable(mount: &Handle) -> nix::Result<()> {
+    remount(mount, restrictions_of(mount)? - MsFlags::MS_RDONLY)
+}
+
+fn restrictions_of(mount: &Handle) -> nix::Result<MsFlags> {
+    // These four have the same values as their `ST_*` namesakes.
+    let restrictions =
+        MsFlags::MS_RDONLY | MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
+    Ok(MsFlags::from_bits_truncate(fstatvfs(&mount.fd)?.flags().bits()) & restrictions)
+}
+
+fn remount(mount: &Handle, restrictions: MsFlags) -> nix::Result<()> {
+    mount_by_descriptor(
+        None,
+        &mount.fd,
+        MsFlags::MS_BIND | MsFlags::MS_REMOUNT | restrictions,
+    )
 }
 
 fn detached_tree(bind: &Bind) -> io::Result<Handle> {

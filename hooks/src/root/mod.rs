@@ -143,6 +143,11 @@ impl Root {
         self.resolve(path.as_ref()).is_ok()
     }
 
+    /// Identifies what a path leads to, if anything.
+    pub fn identity(&self, path: impl AsRef<Path>) -> Option<Identity> {
+        self.find(path).ok().as_ref().map(Handle::identity)
+    }
+
     /// The path without links, as the container sees it.
     pub fn canonical(&self, path: &Path) -> io::Result<PathBuf> {
         let found = self.resolve(path)?;

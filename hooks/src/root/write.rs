@@ -87,9 +87,24 @@ impl Root {
         self.last_directory.take();
     }
 
-    /// Writes a new file. Whatever was there is replaced, never written through.
+    /// Writes a new file. Whatever was there is replaced, never written through. It is no failure
+    /// if that cannot be done and the path has this content already.
     pub fn write(&self, path: impl AsRef<Path>, content: &[u8], mode: u32) -> io::Result<()> {
-        let (parent, name) = self.place(path.as_ref())?;
+        let path = path.as_ref();
+        match self.write_anew(path, content, mode) {
+            Err(_)
+                if self
+                    .read(path, content.len())
+                    .is_ok_and(|old| old == content) =>
+            {
+                Ok(())
+            }
+            written => written,
+        }
+    }
+
+    fn write_anew(&self, path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
+        let (parent, name) = self.place(path)?;
         self.refuse_read_only(&parent)?;
         self.replace(&parent, name, |temporary| {
             let flags = NEW_FILE | OFlag::O_WRONLY;
@@ -103,8 +118,20 @@ impl Root {
         })
     }
 
-    /// Makes `link` a link to `target`, in place of any file or other link.
+    /// Makes `link` a link to `target`, in place of any file or other link. It is no failure if
+    /// that cannot be done and both lead to the same file already.
     pub fn symlink(&self, target: &Path, link: &Path) -> io::Result<()> {
+        let agree = || {
+            let wanted = self.identity(link.with_file_name("").join(target));
+            wanted.is_some() && wanted == self.identity(link)
+        };
+        match self.link_anew(target, link) {
+            Err(_) if agree() => Ok(()),
+            linked => linked,
+        }
+    }
+
+    fn link_anew(&self, target: &Path, link: &Path) -> io::Result<()> {
         let (parent, name) = self.place(link)?;
         match self
             .refuse_read_only(&parent)

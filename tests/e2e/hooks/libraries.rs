@@ -42,21 +42,31 @@ fn driver_library(node: &Node, driver: Driver) -> (&'static str, String) {
     ("libextra.so.1", "/usr/lib64/libextra.so.1.2".into())
 }
 
-/// Runs `/load` in each kind of image, with each driver, by way of `run`.
+/// Runs `/load` in each kind of image, with each driver and runtime, by way of `run`.
 fn loads_in(
     skip: &str,
-    run: impl Fn(&Node, &Image, &[&str]) -> Result<testnode::Output>,
+    runtimes: impl Fn(&Node) -> Vec<String>,
+    run: impl Fn(&Node, &str, &Image, &[&str]) -> Result<testnode::Output>,
 ) -> Result {
     for driver in [Driver::Mokka, Driver::Generated] {
         let node = node(driver);
         let (soname, file) = driver_library(&node, driver);
+        let runtimes = runtimes(&node);
         for (image, own) in kinds()
             .into_iter()
             .filter(|(image, _)| image.reference() != skip)
         {
-            let loaded = run(&node, &image, &["/load", soname, "libown.so.1"])?.success();
             let expected = format!("{soname} => {file}\nlibown.so.1 => {own}\n");
-            assert_eq!(loaded, expected, "{driver:?} in {}", image.reference());
+            for runtime in &runtimes {
+                let loaded =
+                    run(&node, runtime, &image, &["/load", soname, "libown.so.1"])?.success();
+                assert_eq!(
+                    loaded,
+                    expected,
+                    "{driver:?} {runtime} {}",
+                    image.reference()
+                );
+            }
         }
         node.assert_clean();
     }
@@ -65,47 +75,60 @@ fn loads_in(
 
 #[test]
 fn they_load_in_every_kind_of_image() -> Result {
-    loads_in("", |node, image, command| {
-        node.task(image, command).env(REQUEST).run()
+    loads_in("", runtimes, |node, runtime, image, command| {
+        node.task(image, command).binary(runtime).env(REQUEST).run()
     })
 }
 
 #[test]
 fn they_load_for_a_non_root_user_on_a_read_only_root() -> Result {
-    loads_in("", |node, image, command| {
-        let task = node.task(image, command).env(REQUEST).spec(|spec| {
-            spec["root"]["readonly"] = true.into();
-            spec["process"]["user"] = json!({"uid": 1000, "gid": 1000, "umask": 0o77});
-            spec["process"]["capabilities"] = json!({});
-        });
+    loads_in("", runtimes, |node, runtime, image, command| {
+        let task = node
+            .task(image, command)
+            .binary(runtime)
+            .env(REQUEST)
+            .spec(|spec| {
+                spec["root"]["readonly"] = true.into();
+                spec["process"]["user"] = json!({"uid": 1000, "gid": 1000, "umask": 0o77});
+                spec["process"]["capabilities"] = json!({});
+            });
         task.run()
     })
 }
 
 #[test]
 fn they_load_in_a_user_namespace_on_containerd_2() -> Result {
-    loads_in("", |node, image, command| {
-        let pod = node.pod().user_namespace(200_000).run()?;
-        let output = pod.container(image, command).gpus("1").run();
-        pod.remove().and(output)
-    })
+    loads_in(
+        "",
+        |_| vec!["runc".into()],
+        |node, _, image, command| {
+            let pod = node.pod().user_namespace(200_000).run()?;
+            let output = pod.container(image, command).gpus("1").run();
+            pod.remove().and(output)
+        },
+    )
 }
 
 #[test]
 fn they_load_under_a_read_only_volume_over_etc() -> Result {
     // That image has Debian's loader, which without a cache would not find even its libc.
-    loads_in(&images::rhel().reference(), |node, image, command| {
-        // No runtime could mount Mokka's folder without this.
-        node.sh("mkdir -p /opt/etc/nvml-mock");
-        let output = node
-            .task(image, command)
-            .env(REQUEST)
-            .bind("/opt/etc", "/etc", "ro")
-            .run()?;
-        assert_eq!(node.list("/opt/etc"), ["nvml-mock"]);
-        expect_in_log(node, &["warn", "ld.so.cache", "Read-only"]);
-        Ok(output)
-    })
+    loads_in(
+        &images::rhel().reference(),
+        runtimes,
+        |node, runtime, image, command| {
+            // No runtime could mount Mokka's folder without this.
+            node.sh("mkdir -p /opt/etc/nvml-mock");
+            let output = node
+                .task(image, command)
+                .binary(runtime)
+                .env(REQUEST)
+                .bind("/opt/etc", "/etc", "ro")
+                .run()?;
+            assert_eq!(node.list("/opt/etc"), ["nvml-mock"]);
+            expect_in_log(node, &["warn", "ld.so.cache", "Read-only"]);
+            Ok(output)
+        },
+    )
 }
 
 #[test]

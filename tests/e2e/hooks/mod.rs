@@ -1,8 +1,11 @@
 //! The hook pass, on nodes that have no toolkit.
 
+mod copies;
 mod each;
+mod explain;
 mod libraries;
 mod mounts;
+mod runtimes;
 mod untrusted;
 
 use serde_json::{Value, json};
@@ -13,6 +16,20 @@ const SETTINGS: &str = "/etc/cdi-shim/config.toml";
 
 fn node(driver: Driver) -> Node {
     Node::builder().driver(driver).start()
+}
+
+/// Installs both versions of crun on the node, and returns them with runc as `BinaryName`s.
+fn runtimes(node: &Node) -> Vec<String> {
+    let mut programs = vec!["runc".to_owned()];
+    for version in ["1.8", "default"] {
+        let program = format!("/opt/crun-{version}");
+        node.install(
+            settings::cache().join(format!("crun/{version}/crun")),
+            &program,
+        );
+        programs.push(program);
+    }
+    programs
 }
 
 /// A node as it is, and one without `openat2` and the new mount API.

@@ -5,8 +5,10 @@ use testnode::{Driver, Layer, Node, Result, Task};
 
 use super::*;
 
-/// The mount table in order, without the numbers that differ between containers.
-const TABLE: &str = "grep -v -e ' / / ' -e cgroup /proc/self/mountinfo | cut -d' ' -f4- | sed 's/\\(master\\|shared\\):[0-9]*/\\1/'";
+/// The mount table without the numbers that differ between containers. It comes twice: in order,
+/// without the kernel's trees, which the runtime may get to first, and then whole and sorted.
+const TABLE: &str = "table() { grep -v -e ' / / ' -e cgroup /proc/self/mountinfo | cut -d' ' -f4- | sed 's/\\(master\\|shared\\):[0-9]*/\\1/'; }
+    table | grep -Ev '^[^ ]* /(dev|proc|sys)'; table | sort";
 
 /// Whether runc was asked to make the mount at this destination.
 fn runc_mounts(node: &Node, task: &Task, destination: &str) -> bool {
@@ -24,37 +26,51 @@ fn a_container_cannot_tell_who_made_its_mounts() -> Result {
     on_new_and_old_kernels(Driver::Generated, |node| {
         node.sh("mkdir -p /opt/volume/inner /opt/strict; echo inside >/opt/volume/file
             mount -t tmpfs tmpfs /opt/volume/inner; mount -t tmpfs -o noexec,noatime tmpfs /opt/strict");
-        let links = Layer::new()
-            // A deep volume that covers some of the driver's files, and one that lands in another.
-            .symlink("/a/b/c/d/e/covers", "/etc/vulkan")
-            .symlink("/a/b/c/d/e/f/g", "/a/b/c/d/e/shown")
-            .symlink("/usr/share/glvnd", "/dangling/so/far")
-            .symlink("/usr/bin/nvidia-debugdump", "../../made/here");
-        let image = images::debian().layer(links);
+        let covering = || {
+            Layer::new()
+                // A deep volume that covers some of the driver's files, and one that lands in another.
+                .symlink("/a/b/c/d/e/covers", "/etc/vulkan")
+                .symlink("/a/b/c/d/e/f/g", "/a/b/c/d/e/shown")
+        };
+        let dangling = || {
+            Layer::new()
+                .symlink("/usr/share/glvnd", "/dangling/so/far")
+                .symlink("/usr/bin/nvidia-debugdump", "../../made/here")
+        };
         let script = format!(
-            "{TABLE}; ls /etc/vulkan /a/b/c/d/e/shown; stat -c '%n %a %u' /made /dangling/so/far"
+            "{TABLE}; ls /etc/vulkan /a/b/c/d/e/shown; stat -c '%n %a %u' /made /dangling/so/far 2>&1 || true"
         );
-        let view = |shortcuts: bool| -> Result<String> {
+        let view = |runtime: &str, shortcuts: bool| -> Result<String> {
             node.write(SETTINGS, format!("shortcuts = {shortcuts}\n"));
+            // crun makes no mount point behind a link that dangles.
+            let image = match runtime {
+                "runc" => images::debian().layer(covering()).layer(dangling()),
+                _ => images::debian().layer(covering().folder("/etc/vulkan")),
+            };
             let task = with_gpu(node, &image, &script)
+                .binary(runtime)
+                .spec(|config| config["linux"]["rootfsPropagation"] = "rslave".into())
                 .bind("/opt/volume", "/a/b/c/d/e/covers", "ro,rprivate")
                 .bind("/opt/volume", "/a/b/c/d/e/shown", "rw,rprivate")
-                .bind("/opt/strict", "/a/b/c/d/e/inherits", "rprivate")
+                .bind("/opt/strict", "/inherits", "rprivate")
+                .bind("/opt/volume", "/follows", "rw,rslave")
                 .bind("/opt/strict", "/a/b/c/d/e/replaces", "nosuid")
                 .bind("/opt/volume/file", "/a/b/c/d/e/f/g/file", "ro,noexec")
                 .start()?;
             assert_eq!(runc_mounts(node, &task, "/usr/bin/nvidia-smi"), !shortcuts);
             Ok(task.finish()?.success())
         };
-        let by_the_pass = view(true)?;
-        assert!(
-            by_the_pass.contains(&format!(
-                " {}/libcuda.so.550.163.01 ro,nosuid,nodev",
-                multiarch()
-            )),
-            "{by_the_pass}"
-        );
-        assert_eq!(by_the_pass, view(false)?);
+        for runtime in runtimes(node) {
+            let by_the_pass = view(&runtime, true)?;
+            assert!(
+                by_the_pass.contains(&format!(
+                    " {}/libcuda.so.550.163.01 ro,nosuid,nodev",
+                    multiarch()
+                )),
+                "{by_the_pass}"
+            );
+            assert_eq!(by_the_pass, view(&runtime, false)?, "{runtime}");
+        }
         node.sh("umount /opt/volume/inner /opt/strict");
         Ok(())
     })

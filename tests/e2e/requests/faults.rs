@@ -1,9 +1,5 @@
 //! Inputs that the toolkit gets wrong.
 
-use std::sync::mpsc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
-use std::{fs, thread};
-
 use k8s_cri::v1::{Mount, MountPropagation};
 use serde_json::json;
 use testnode::{Driver, Image, Layer, Node, Result};
@@ -68,6 +64,35 @@ fn device_numbers_follow_the_host() {
 }
 
 #[test]
+fn a_spec_s_own_numbers_choose_the_gpu_on_containerd_2() -> Result {
+    let node = Node::builder().driver(Driver::Generated).start();
+    let renumber = |minor: u32| {
+        change_spec(&node, Driver::Generated, |spec| {
+            let renamed =
+                json!({"path": "/dev/nvidia0", "type": "c", "major": 195, "minor": minor});
+            spec["devices"][2]["containerEdits"]["deviceNodes"] = json!([renamed]);
+        });
+    };
+    renumber(2);
+    let script = "stat -c %t:%T /dev/nvidia0; probe open /dev/nvidia0 | grep -c EPERM; true";
+    assert_eq!(
+        printed(node.script(script).env(&asking("2")).run()),
+        "c3:2\n0"
+    );
+    // Here the runtime cannot make a node, and would bind the host's /dev/nvidia0.
+    let pod = node.pod().user_namespace(200_000).run()?;
+    assert_eq!(printed(pod.script(script).gpus("2").run()), "c3:2\n0");
+    renumber(42);
+    assert_fails(
+        pod.script(script).gpus("2").run(),
+        &["195:42", "user namespace"],
+    );
+    pod.remove()?;
+    node.assert_clean();
+    Ok(())
+}
+
+#[test]
 fn a_missing_source_names_the_spec_the_entry_and_the_fix() {
     let node = mokka();
     let run = |gpu| node.script(GPUS).env(&asking(gpu)).run();
@@ -90,90 +115,28 @@ fn a_missing_graphics_file_is_only_logged() {
     let node = Node::builder().driver(Driver::Generated).start();
     node.remove("/dev/nvidia-modeset");
     node.remove("/usr/share/vulkan/icd.d/nvidia_icd.json");
+    let folder = testnode::images::multiarch();
+    node.remove(format!("{folder}/libEGL_nvidia.so.550.163.01"));
+    change_spec(&node, Driver::Generated, |spec| {
+        for path in [
+            "/etc/OpenCL/vendors/nvidia.icd",
+            "/usr/share/nvidia/nvoptix.bin",
+            "/usr/lib/libnvoptix.so.550.163.01",
+            "/usr/lib/libnvidia-tls.so.550.163.01",
+            "/usr/lib/vdpau/libvdpau_nvidia.so.550.163.01",
+            "/usr/lib/nvidia/xorg/nvidia_drv.so",
+        ] {
+            let mount = json!({"hostPath": path, "containerPath": path, "options": ["ro", "bind"]});
+            list(&mut spec["containerEdits"]["mounts"]).push(mount);
+        }
+    });
+    node.write(SETTINGS, "mode = 'cdi'");
     let task = node.task(&Image::debian(), &["nvidia-smi", "-L"]);
     assert_eq!(
         task.env(&asking("5")).run().unwrap().success(),
         Driver::Generated.listing(&[5])
     );
     assert_logs(&node, "graphics may not work");
-    node.assert_clean();
-}
-
-/// Creates a task while `meanwhile` runs, from the moment that the shim first looks at the specs.
-fn while_the_shim_waits(node: &Node, request: &str, meanwhile: impl FnOnce() + Send) -> String {
-    let task = node.script(GPUS).env(&asking(request)).define();
-    // Reading a file for the first time moves its access time, even under `relatime`.
-    node.write("/run/cdi/sentinel.yaml", "kind: example.com/other");
-    node.sh("touch -d @0 /run/cdi/sentinel.yaml");
-    let unread = || {
-        fs::metadata("/run/cdi/sentinel.yaml")
-            .unwrap()
-            .accessed()
-            .unwrap()
-            == UNIX_EPOCH
-    };
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            node.inside(|| {
-                eventually("the shim reads the specs", || !unread());
-                meanwhile();
-            })
-        });
-        task.create().unwrap();
-    });
-    task.start().unwrap();
-    printed(task.finish())
-}
-
-#[test]
-fn a_spec_that_arrives_just_after_boot_is_waited_for() {
-    let node = mokka();
-    let spec = node.read(Driver::SPEC_PATH);
-    node.remove(Driver::SPEC_PATH);
-    let arrive = || fs::write(Driver::SPEC_PATH, &spec).unwrap();
-    assert_eq!(while_the_shim_waits(&node, &uuid(2), arrive), "2");
-    node.remove(Driver::SPEC_PATH);
-    let never = node.script(GPUS).env(&asking("all")).run();
-    assert_fails(never, &["no usable spec of kind", "/var/run/cdi"]);
-    node.assert_clean();
-}
-
-#[test]
-fn all_waits_for_a_half_written_spec_and_a_resolved_name_does_not() {
-    let node = mokka();
-    let whole = Driver::Mokka.spec();
-    let mut half = whole.clone();
-    list(&mut half["devices"]).truncate(2);
-    for (request, gpus) in [("all", "0 1 2 3"), ("3", "3"), ("1", "1")] {
-        node.write_yaml(Driver::SPEC_PATH, &half);
-        let (finished, is_finished) = mpsc::channel::<()>();
-        let (node, whole) = (&node, &whole);
-        thread::scope(|scope| {
-            // A writer that is still appending keeps the file young. The time is set a little
-            // ahead, so that a busy machine cannot let it age between two touches.
-            scope.spawn(move || {
-                node.inside(move || {
-                    let file = fs::File::open(Driver::SPEC_PATH).unwrap();
-                    let pause = Duration::from_millis(5);
-                    while is_finished.recv_timeout(pause) == Err(mpsc::RecvTimeoutError::Timeout) {
-                        let soon = SystemTime::now() + Duration::from_millis(90);
-                        file.set_modified(soon).unwrap();
-                    }
-                })
-            });
-            let seen = while_the_shim_waits(node, request, move || {
-                // If `1` waited, it would find this spec, which does not have it.
-                let mut next = whole.clone();
-                thread::sleep(Duration::from_millis(300));
-                if request == "1" {
-                    list(&mut next["devices"]).remove(1);
-                }
-                fs::write(Driver::SPEC_PATH, next.to_string()).unwrap();
-                finished.send(()).unwrap();
-            });
-            assert_eq!(seen, gpus, "{request}");
-        });
-    }
     node.assert_clean();
 }
 
@@ -207,7 +170,7 @@ fn bidirectional_volumes_leave_the_host_s_mounts_alone() -> Result {
     };
     let others = || {
         let mut mounts = node.mounts();
-        mounts.retain(|line| !line.contains("/run/containerd/"));
+        mounts.retain(|line| !line.contains("/run/containerd/") && !line.contains("/run/netns"));
         mounts
     };
     let before = others();

@@ -5,6 +5,7 @@ mod guard;
 mod jit;
 mod plugin;
 mod sources;
+mod writers;
 
 use serde_json::Value;
 use testnode::{Driver, Node, Output, Result, eventually};

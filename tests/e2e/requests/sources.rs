@@ -123,6 +123,29 @@ fn broken_settings_stop_only_those_who_ask() -> Result {
 }
 
 #[test]
+fn a_misspelt_key_is_logged_and_brings_back_nothing_that_the_file_switched_off() -> Result {
+    let node = mokka();
+    node.write(SETTINGS, "shortcuts = false\ndisabled-hooks = ['all']\nannotation-prefixes = ['example.com/']\nspec-dir = []");
+    let plain = node
+        .script("echo plain")
+        .annotation("selector", "app.kubernetes.io/name=web");
+    assert_eq!(printed(plain.run()), "plain");
+    assert_logs(&node, "unknown field `spec-dir`");
+    let hook =
+        json!({"path": "/usr/bin/nvidia-cdi-hook", "args": ["nvidia-cdi-hook", "update-ldcache"]});
+    for task in [
+        node.script(GPUS)
+            .spec(|config| config["hooks"]["createContainer"] = json!([hook])),
+        node.script(GPUS)
+            .annotation("example.com/job", "nvidia.com/gpu=0"),
+    ] {
+        assert_fails(task.run(), &[SETTINGS, "line 4"]);
+    }
+    node.assert_clean();
+    Ok(())
+}
+
+#[test]
 fn a_config_with_nothing_to_change_is_not_rewritten() -> Result {
     let node = mokka();
     let pod = node.pod().run()?;

@@ -1,5 +1,6 @@
 //! Lays out a container's mounts and hooks. Each run of NVIDIA's hooks is folded into one pass.
 
+mod handover;
 mod mounts;
 mod pass;
 
@@ -8,8 +9,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use self::mounts::DriverMounts;
-pub(super) use self::mounts::read_only_sources;
+pub(super) use self::mounts::{DriverMounts, libraries, read_only_sources};
 use self::pass::PassPlanner;
 use super::layout::{Launch, Layout, LeftOut, PlannedHook, hook_environment};
 use super::model::Plan;

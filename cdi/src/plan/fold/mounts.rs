@@ -1,21 +1,21 @@
-//! What the pass has to know about the container's mounts, and which of them it makes.
+//! What the pass has to know about the container's mounts.
 
 use std::collections::{HashMap, HashSet};
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
-use hooks::input::{Bind, only_graphics_needs};
-use nix::libc::{MS_NODEV, MS_NOEXEC, MS_NOSUID, MS_RDONLY};
-use nix::sys::statvfs::{FsFlags, statvfs};
+use hooks::input::{Bind, Step, only_graphics_needs};
+use nix::libc::MS_RDONLY;
 use serde_json::Value;
 
+use crate::oci::MountView;
 use crate::oci::edits::Edits;
-use crate::oci::{MountView, OciConfig, Runtime, text};
-use crate::plan::layout::{LeftOut, criu_can_name};
+use crate::plan::layout::LeftOut;
 
 /// Tells the driver's mounts by their destinations.
-pub(super) struct DriverMounts {
+#[derive(Default)]
+pub(crate) struct DriverMounts {
     /// Those that the shim adds.
     added: HashSet<PathBuf>,
 }
@@ -37,94 +37,13 @@ impl DriverMounts {
         name.contains("nvidia") || name.contains("nvoptix") || self.added.contains(destination)
     }
 
-    fn is_for_graphics(&self, destination: &Path) -> bool {
+    pub fn is_for_graphics(&self, destination: &Path) -> bool {
         self.has(destination) && only_graphics_needs(destination)
     }
 }
 
-/// Takes the longest possible tail off the mounts, beginning at one of the driver's.
-///
-/// The pass runs straight after the runtime's last mount. So as long as it takes a tail, the
-/// container's mounts are made in the very order of the config, and each covers or lands in the
-/// same others whatever links the image holds.
-///
-/// The caller has ruled out a user namespace and other hooks, which could see the difference.
-pub(super) fn take_over(
-    mounts: &mut Vec<Value>,
-    config: &OciConfig,
-    runtime: Runtime,
-    driver: &DriverMounts,
-) -> Vec<Bind> {
-    let shares = |mount| MountView(mount).options().any(|it| it.ends_with("shared"));
-    let shared = text(&config.json()["linux"]["rootfsPropagation"]).ends_with("shared")
-        || mounts.iter().any(shares);
-    // Another runtime may not run hooks among the container's mounts at all, as gVisor does not.
-    if runtime == Runtime::Other || !config.has_own_namespace("mount") || shared {
-        return Vec::new();
-    }
-    let mut tail: Vec<Bind> = mounts
-        .iter()
-        .rev()
-        .map_while(|it| plain_bind(MountView(it)))
-        .collect();
-    let first = tail.iter().rposition(|bind| driver.has(&bind.destination));
-    tail.truncate(first.map_or(0, |first| first + 1));
-    tail.reverse();
-    for bind in &mut tail {
-        bind.optional = driver.is_for_graphics(&bind.destination);
-    }
-    mounts.truncate(mounts.len() - tail.len());
-    tail
-}
-
-/// The mount, if it is a bind mount that every runtime makes in the same way.
-fn plain_bind(mount: MountView) -> Option<Bind> {
-    let mut bind = paths_of(mount)?;
-    let known_field =
-        |field: &String| matches!(&**field, "destination" | "source" | "type" | "options");
-    // runc fills /dev after its mounts, and has rules of its own for /proc.
-    let special = ["/dev", "/proc"]
-        .iter()
-        .any(|directory| bind.destination.starts_with(directory));
-    if special
-        || !mount.0.as_object()?.keys().all(known_field)
-        || !matches!(mount.mount_type(), "" | "bind" | "none")
-        || bind
-            .destination
-            .components()
-            .any(|part| part == Component::ParentDir)
-        || !criu_can_name(&bind.destination)
-    {
-        return None;
-    }
-    let has = |wanted| mount.options().any(|option| option == wanted);
-    bind.recursive = has("rbind");
-    for option in mount.options() {
-        match option {
-            "bind" | "rbind" => {}
-            "ro" => bind.restrictions |= MS_RDONLY,
-            "nosuid" => bind.restrictions |= MS_NOSUID,
-            "nodev" => bind.restrictions |= MS_NODEV,
-            "noexec" => bind.restrictions |= MS_NOEXEC,
-            "rprivate" => bind.private = true,
-            "private" if !bind.recursive => bind.private = true,
-            "rw" if !has("ro") => {}
-            _ => return None,
-        }
-    }
-    // Runtimes disagree on whether a lone "rw" lifts the source's restrictions.
-    let ambiguous = has("rw") && bind.restrictions == 0 && !is_unrestricted(&bind.source);
-    (!ambiguous).then_some(bind)
-}
-
-fn is_unrestricted(source: &Path) -> bool {
-    let restrictions =
-        FsFlags::ST_RDONLY | FsFlags::ST_NOSUID | FsFlags::ST_NODEV | FsFlags::ST_NOEXEC;
-    statvfs(source).is_ok_and(|volume| !volume.flags().intersects(restrictions))
-}
-
 /// The source and destination of a bind mount, if both are absolute.
-fn paths_of(mount: MountView) -> Option<Bind> {
+pub(super) fn paths_of(mount: MountView) -> Option<Bind> {
     let [source, destination] = [mount.source(), mount.destination()].map(Path::new);
     let is_bind = mount
         .options()
@@ -134,6 +53,26 @@ fn paths_of(mount: MountView) -> Option<Bind> {
         destination: destination.to_owned(),
         ..Bind::default()
     })
+}
+
+/// The driver's files in the folders that the linker is told of, or folders that are all its own.
+pub(crate) fn libraries(mounts: &[Value], steps: &[Step], driver: &DriverMounts) -> Vec<PathBuf> {
+    let folders = steps.iter().find_map(|step| match step {
+        Step::UpdateLdcache(folders) => Some(folders),
+        _ => None,
+    });
+    let mut libraries = Vec::new();
+    for mount in mounts.iter().map(MountView).filter(|it| it.is_bind()) {
+        let destination = Path::new(mount.destination());
+        for folder in folders.into_iter().flatten() {
+            if destination.parent() == Some(folder) && mount.destination().contains(".so") {
+                libraries.push(destination.to_owned());
+            } else if folder.starts_with(destination) && driver.has(destination) {
+                libraries.push(folder.clone());
+            }
+        }
+    }
+    libraries
 }
 
 /// Identifies what the container may read but not write.

@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use hooks::input::{PassInput, Step};
+use nix::sys::statvfs::{FsFlags, statvfs};
 use serde_json::Value;
 
+use super::handover;
 use super::mounts::{self, DriverMounts};
 use crate::Error;
 use crate::nvidia::hook::Action;
 use crate::nvidia::names::is_gpu_path;
 use crate::oci::edits::Edits;
-use crate::oci::{OciConfig, text};
+use crate::oci::{OciConfig, Runtime, text};
 use crate::plan::files::BundleFile;
 use crate::plan::layout::{Launch, PlannedHook};
 
@@ -52,6 +54,9 @@ impl PassPlanner<'_> {
             return Ok(None);
         }
 
+        input.libraries = mounts::libraries(self.mounts, &input.steps, self.driver);
+        input.reopen_root = self.may_find_root_read_only(&input.root);
+
         let (mut stage, mut program) = ("createContainer", launch.program.to_owned());
         if launch.restoring {
             stage = "createRuntime";
@@ -59,15 +64,32 @@ impl PassPlanner<'_> {
             self.adapt_to_restore(&mut input.steps);
         } else if config.has_user_namespace() {
             program = self.open_to_user_namespace()?;
-        } else if self.shortcuts && self.only_hook {
-            input.mounts = mounts::take_over(self.mounts, config, launch.runtime, self.driver);
+        } else if self.shortcuts && self.only_hook && !input.reopen_root {
+            input.mounts = handover::take_over(self.mounts, config, launch.runtime, self.driver);
         }
-        input.read_only = mounts::read_only_sources(self.mounts);
+        // runc makes a volume read-only as it mounts it, so the kernel refuses any write.
+        if launch.runtime != Runtime::KnownRunc || launch.restoring {
+            input.read_only = mounts::read_only_sources(self.mounts);
+        }
         Ok(Some(PlannedHook::Pass {
             stage: stage.into(),
             program,
             input,
         }))
+    }
+
+    /// crun before 1.26 makes the root read-only before it runs hooks, and so may an unknown
+    /// runtime. A root that was read-only before the runtime saw it stays so.
+    fn may_find_root_read_only(&self, root: &Path) -> bool {
+        let is_early = match self.launch.runtime {
+            Runtime::KnownRunc => false,
+            Runtime::Crun(major, minor) => (major, minor) < (1, 26),
+            Runtime::Other => true,
+        };
+        is_early
+            && self.config.json()["root"]["readonly"] == true
+            && !self.launch.read_only_snapshot
+            && !statvfs(root).is_ok_and(|it| it.flags().contains(FsFlags::ST_RDONLY))
     }
 
     fn add(&mut self, file: BundleFile) -> PathBuf {

@@ -190,3 +190,14 @@ fn compile(pattern: &str) -> Option<Pattern> {
     characters.dedup_by(|a, b| *a == '*' && *b == '*');
     Pattern::new(&String::from_iter(characters)).ok()
 }
+
+/// Without blanks and repeats.
+pub fn one_a_line<'a>(paths: impl Iterator<Item = &'a Path>) -> Vec<u8> {
+    let mut seen = HashSet::new();
+    let paths = paths.filter(|path| !path.as_os_str().is_empty() && seen.insert(*path));
+    paths
+        .flat_map(|path| [path.as_os_str().as_bytes(), b"\n"])
+        .flatten()
+        .copied()
+        .collect()
+}

@@ -1,20 +1,19 @@
-//! Where the loaders of glibc and musl look apart from the cache.
+//! Where a loader looks of its own accord.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::env::consts::ARCH;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use nix::libc;
 
-use super::conf::{MAX_SIZE, as_path};
-use super::{Request, one_a_line};
+use super::Request;
+use super::conf::as_path;
+use super::copies::Driver;
+use super::musl::Musl;
 use crate::formats::NATIVE_FLAGS;
 use crate::formats::ldcache::{Entry, Variant};
-use crate::root::{Handle, Root, is_absent};
-
-/// What musl searches as long as it has no path file.
-const MUSL_DEFAULTS: &[u8] = b"/lib:/usr/local/lib:/usr/lib";
+use crate::root::Root;
 
 fn multiarch_directories() -> [PathBuf; 2] {
     ["/lib", "/usr/lib"].map(|parent| format!("{parent}/{ARCH}-linux-gnu").into())
@@ -34,77 +33,73 @@ pub fn system_directories(root: &Root) -> Vec<PathBuf> {
     directories
 }
 
-/// musl has no cache, only a list of directories.
-pub fn extend_musl_path(
-    root: &Root,
-    request: &Request,
-    unlisted: &[PathBuf],
-    system: &[PathBuf],
-) -> Result<()> {
-    if !root.has(format!("/lib/ld-musl-{ARCH}.so.1")) {
-        return Ok(());
-    }
-    let file = format!("/etc/ld-musl-{ARCH}.path");
-    // The image's own list stays in front; musl's defaults come after the driver.
-    let (own, defaults) = match root.read(&file, MAX_SIZE) {
-        Err(error) if is_absent(&error) => (Vec::new(), MUSL_DEFAULTS),
-        read => (
-            read.with_context(|| format!("cannot read {file:?}"))?,
-            &b""[..],
-        ),
-    };
-    let split = |list| <[u8]>::split(list, |byte| b":\n".contains(byte)).map(as_path);
-    let directories = (request.compat.into_iter().chain(split(&own)))
-        .chain(unlisted.iter().map(PathBuf::as_path))
-        .chain(split(defaults))
-        .chain(request.folders.iter().chain(system).map(PathBuf::as_path));
-    root.write(&file, &one_a_line(directories), 0o644)
-        .with_context(|| format!("cannot write {file:?}"))
+/// What the image's loaders go by, when that cannot be written.
+pub struct Frozen<'a> {
+    pub cache: &'a [Entry<'a>],
+    pub musl: Option<&'a Musl>,
 }
 
-/// For a container whose `/etc` cannot be written: links the driver's libraries into a directory
-/// that the loader searches of its own accord, and returns it. `entries` are sorted.
-pub fn link_into_default_directory(
+/// For a container whose `/etc` cannot be written: links the driver's libraries where the loader
+/// looks for them as it is. `entries` are sorted.
+pub fn link_where_the_loader_looks(
     root: &Root,
     request: &Request,
+    driver: &Driver,
+    frozen: &Frozen,
     entries: &[Entry],
-) -> Result<PathBuf> {
+) -> Result<()> {
     let others = ["/lib64", "/usr/lib64", "/lib"].map(PathBuf::from);
     let mut candidates = multiarch_directories().into_iter().chain(others);
-    let default = candidates
-        .find(|directory| root.has(directory.join("libc.so.6")))
-        .unwrap_or_else(|| "/usr/lib".into());
+    let beside_glibc = candidates.find(|directory| root.has(directory.join("libc.so.6")));
+    let has_glibc = beside_glibc.is_some() || frozen.musl.is_none();
+    let default = beside_glibc.unwrap_or_else(|| "/usr/lib".into());
 
-    let identity = |path: &Path| root.find(path).ok().as_ref().map(Handle::identity);
-    let wanted: HashSet<_> = request
+    let folders = request
         .folders
         .iter()
         .map(PathBuf::as_path)
-        .chain(request.compat)
-        .filter_map(identity)
-        .collect();
+        .chain(request.compat);
+    let wanted: HashSet<_> = folders.filter_map(|it| root.identity(it)).collect();
+    let is_native =
+        |entry: &&Entry| entry.flags == NATIVE_FLAGS && entry.variant == Variant::Baseline;
+    let cached = frozen.cache.iter().rev().filter(is_native);
+    let cached: HashMap<_, _> = cached.map(|entry| (entry.soname, entry)).collect();
     let mut seen = HashSet::new();
-    let native = entries
+    for entry in entries
         .iter()
-        .filter(|entry| entry.flags == NATIVE_FLAGS && entry.variant == Variant::Baseline);
-    for entry in native.filter(|entry| seen.insert(entry.soname)) {
-        let directory = as_path(entry.directory);
-        let (library, link) = (
-            directory.join(as_path(entry.file)),
-            default.join(as_path(entry.soname)),
-        );
-        if !identity(directory).is_some_and(|found| wanted.contains(&found))
-            || identity(&library) == identity(&link)
+        .filter(is_native)
+        .filter(|entry| seen.insert(entry.soname))
+    {
+        if !root
+            .identity(as_path(entry.directory))
+            .is_some_and(|it| wanted.contains(&it))
         {
             continue;
         }
-        let present = root
-            .find(&default)
-            .and_then(|parent| parent.child(as_path(entry.soname).as_os_str()));
-        if present.ok().is_none_or(|present| present.is(libc::S_IFLNK)) {
-            root.symlink(&library, &link)
-                .with_context(|| format!("cannot link {link:?} to {library:?}"))?;
+        let (library, name) = (entry.path(), entry.soname);
+        let by_glibc = || {
+            cached
+                .get(name)
+                .map(|it| it.path())
+                .filter(|it| root.has(it))
+        };
+        let by_musl = frozen.musl.map(|musl| musl.present(root, name));
+        for found in has_glibc.then(by_glibc).into_iter().chain(by_musl) {
+            let is_taken = found.is_some();
+            let link = found.unwrap_or_else(|| default.join(as_path(name)));
+            let is_file = || {
+                let present = root
+                    .find(&default)
+                    .and_then(|it| it.child(as_path(name).as_os_str()));
+                present.is_ok_and(|present| !present.is(libc::S_IFLNK))
+            };
+            // Only a copy of the driver gives way.
+            let stays = !driver.has(name) && (is_taken || is_file());
+            if !stays && root.identity(&link) != root.identity(&library) {
+                root.symlink(&library, &link)
+                    .with_context(|| format!("cannot link {link:?} to {library:?}"))?;
+            }
         }
     }
-    Ok(default)
+    Ok(())
 }

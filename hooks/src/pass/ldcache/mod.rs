@@ -1,7 +1,9 @@
 //! `update-ldcache`: makes the driver's libraries known to the container's dynamic loader.
 
 pub mod conf;
+mod copies;
 mod loaders;
+mod musl;
 mod scan;
 
 use std::collections::{HashMap, HashSet};
@@ -11,7 +13,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use self::conf::as_path;
+use self::conf::{as_path, one_a_line};
+use self::copies::{Driver, WINNERS_DIRECTORY};
+use self::loaders::Frozen;
+use self::musl::Musl;
 use self::scan::{HWCAPS_DIRECTORY, Scanned, Scanner};
 use crate::formats::ldcache::{self as format, Entry, Variant};
 use crate::pass::warnings::Warnings;
@@ -21,6 +26,7 @@ const CACHE_FILE: &str = "/etc/ld.so.cache";
 
 pub struct Request<'a> {
     pub folders: &'a [PathBuf],
+    pub libraries: &'a [PathBuf],
     pub compat: Option<&'a Path>,
     pub reuse_cache: bool,
 }
@@ -68,17 +74,43 @@ pub fn update(root: &Root, request: &Request, warnings: &mut Warnings) -> Result
             .cloned(),
     );
     format::sort(&mut entries);
-    let cache = format::serialize(&entries)?;
+    let musl = Musl::of(root, request, &unlisted, &system);
+    let driver = Driver::new(root, request.libraries);
+    let winners = driver.winners(root, request, &entries, musl.as_ref());
+    let contested = !winners.is_empty();
+    if contested {
+        copies::promote(&winners, &mut entries);
+        format::sort(&mut entries);
+    }
+    let linked = copies::link(root, &winners);
 
-    let written = write_if_changed(root, &old_file, &cache)
-        .and_then(|()| loaders::extend_musl_path(root, request, &unlisted, &system));
+    let written =
+        write_if_changed(root, &old_file, &format::serialize(&entries)?).and_then(
+            |()| match &musl {
+                Some(_) if linked.is_err() => anyhow::bail!("cannot fill {WINNERS_DIRECTORY:?}"),
+                Some(musl) => musl.write(root, contested.then_some(Path::new(WINNERS_DIRECTORY))),
+                None => Ok(()),
+            },
+        );
     if let Err(error) = written {
-        let directory = loaders::link_into_default_directory(root, request, &entries)
+        let frozen = Frozen {
+            cache: &old,
+            musl: musl.as_ref(),
+        };
+        loaders::link_where_the_loader_looks(root, request, &driver, &frozen, &entries)
             .with_context(|| {
                 format!("{error:#}; nor can the libraries be linked where the loader looks")
             })?;
-        warnings.add(format!("update-ldcache: {error:#}; the driver's libraries are found through {directory:?} instead"));
-    } else if let Err(error) = record_folders(root, &conf, &unlisted) {
+        warnings.add(format!(
+            "update-ldcache: {error:#}; the loader finds the driver's libraries without it"
+        ));
+        return Ok(());
+    }
+    let mut recorded = record_folders(root, &conf, &unlisted).and(linked);
+    if contested {
+        recorded = recorded.and_then(|()| copies::record(root));
+    }
+    if let Err(error) = recorded {
         warnings.add(format!("update-ldcache: running ldconfig in the container will lose the driver's libraries: {error}"));
     }
     Ok(())
@@ -241,15 +273,4 @@ pub fn record_compat(root: &Root, directory: Option<&Path>, warnings: &mut Warni
             conf::COMPAT_FILE
         ));
     }
-}
-
-/// Without blanks and repeats.
-fn one_a_line<'a>(paths: impl Iterator<Item = &'a Path>) -> Vec<u8> {
-    let mut seen = HashSet::new();
-    let paths = paths.filter(|path| !path.as_os_str().is_empty() && seen.insert(*path));
-    paths
-        .flat_map(|path| [path.as_os_str().as_bytes(), b"\n"])
-        .flatten()
-        .copied()
-        .collect()
 }

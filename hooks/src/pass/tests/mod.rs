@@ -5,7 +5,7 @@ mod ldconfig;
 mod steps;
 
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::PathBuf;
 
 use nix::libc;
@@ -137,10 +137,22 @@ impl Tree {
 
     /// Runs the steps, and returns the warnings.
     fn run(&self, steps: Vec<Step>, reuse_cache: bool) -> anyhow::Result<Vec<String>> {
+        self.run_protecting(steps, reuse_cache, &[])
+    }
+
+    /// As `run`, with these folders standing for read-only volumes.
+    fn run_protecting(
+        &self,
+        steps: Vec<Step>,
+        reuse_cache: bool,
+        volumes: &[&str],
+    ) -> anyhow::Result<Vec<String>> {
+        let volumes = volumes.iter().map(|it| self.path(it).metadata().unwrap());
         let plan = PassInput {
             root: self.path(""),
             reuse_cache,
             steps,
+            read_only: volumes.map(|it| (it.dev(), it.ino())).collect(),
             ..PassInput::default()
         };
         let mut pass = Pass::new(&plan)?;

@@ -213,3 +213,51 @@ fn an_image_that_asks_for_endless_work_fails_with_the_reason() {
         "{error:#}"
     );
 }
+
+#[test]
+fn what_cannot_be_written_is_no_failure_if_it_is_there_already() {
+    for musl in [false, true] {
+        let tree = Tree::new();
+        tree.library("/driver/libcuda.so.550.1", "libcuda.so.1")
+            .link("/driver/libcuda.so.1", "libcuda.so.550.1")
+            .file("/usr/lib/other", "")
+            .file("/lib/other", "");
+        if musl {
+            tree.file(&format!("/lib/ld-musl-{ARCH}.so.1"), "");
+        }
+        let steps = |target| {
+            let mut steps = link(target, "/driver/libcuda.so");
+            steps.extend([
+                ldcache(&["/driver"]),
+                Step::UpdateApplicationProfile(Some(vec![1])),
+            ]);
+            steps
+        };
+        tree.run(steps("libcuda.so.1"), true).unwrap();
+        let frozen = ["/etc", "/driver", "/usr", "/lib"];
+        assert_eq!(
+            tree.run_protecting(steps("libcuda.so.1"), true, &frozen)
+                .unwrap(),
+            [""; 0]
+        );
+
+        // The same result in other words: another spelling of the link, a cache that lacks one of
+        // the image's own libraries, and musl's path on one line.
+        tree.library("/usr/lib/libown.so.1", "libown.so.1");
+        tree.file(&format!("/etc/ld-musl-{ARCH}.path"), "/lib:/driver");
+        tree.run_protecting(steps("/driver/libcuda.so.550.1"), true, &frozen)
+            .unwrap();
+
+        tree.library("/driver/libnew.so.1", "libnew.so.1");
+        let unserved = tree.run_protecting(vec![ldcache(&["/driver"])], true, &frozen);
+        assert_eq!(
+            unserved.is_ok(),
+            musl,
+            "only glibc needs each library in its cache"
+        );
+        assert!(
+            tree.run_protecting(link("libnew.so.1", "/driver/libcuda.so"), true, &frozen)
+                .is_err()
+        );
+    }
+}
