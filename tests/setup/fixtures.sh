@@ -19,6 +19,7 @@ library() { compile -shared -fPIC -Wl,-z,noseparate-code -o "$1" -Wl,-soname,"$2
 layer() { tar --sort=name --mtime=@0 --owner=0 --group=0 --numeric-owner -C "$1" -cf "out/layers/$1.tar" .; }
 
 compile -static -o out/probe "$sources/probe.c"
+compile -static -o out/pause "$sources/pause.c"
 compile -o out/nvidia-smi "$sources/nvidia-smi.c" -ldl
 echo 'const char *stand_in(void) { return "a stand-in library"; }' | compile -fPIC -c -o stub.o -x c -
 
@@ -35,10 +36,6 @@ for soname in lib{EGL,GLX}_nvidia.so.0 libGLESv2_nvidia.so.2 libnvidia-nvvm.so.4
     libnvidia-{eglcore,glcore,glsi,glvkspirv,gpucomp,pkcs11-openssl3,rtcore,tls}.so.$version; do
     library "out/generated/$soname" "$soname" -nostdlib stub.o
 done
-
-mkdir -p probe/bin
-cp out/probe probe/bin/
-layer probe
 
 mkdir -p busybox/{bin,etc,root,tmp}
 chmod 1777 busybox/tmp

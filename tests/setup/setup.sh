@@ -1,28 +1,17 @@
 #!/bin/bash
 # Prepares a Debian or Ubuntu machine for building and testing. Does nothing when all is there.
 #
-#   setup.sh             build tools, the containerd and runc builds, and the fixtures
+#   setup.sh             all that the tests need: tools, the containerd and runc builds, and fixtures
+#   setup.sh --demo      only what the demo's node needs
+#   setup.sh --compiler  only what cargo needs
 #   setup.sh PACKAGE...  only these packages of the machine's distribution
 set -euo pipefail
 
 here=$(dirname "$(readlink -f "$0")")
 cache=${CDI_SHIM_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/cdi-shim}
-packages=(
-    busybox-static
-    containernetworking-plugins
-    dbus
-    gcc
-    iproute2
-    libc6-dev
-    libprotobuf-dev
-    musl-tools
-    patchelf
-    protobuf-compiler
-    rpm
-    shellcheck
-    strace
-    systemd
-)
+compiler_packages=(gcc libc6-dev libprotobuf-dev protobuf-compiler)
+node_packages=(busybox-static dbus iproute2 patchelf systemd)
+test_packages=(containernetworking-plugins musl-tools rpm shellcheck strace)
 
 as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
@@ -41,31 +30,36 @@ install_missing() {
         apt-get -qq -o DPkg::Lock::Timeout=300 install --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# Runs a script unless it has already run with the same inputs.
+# has_run SCRIPT [INPUT...]: whether the script has run since it or these files last changed.
+has_run() { [ "$(cat "$cache/stamps/$1" 2>/dev/null)" = "$(sha256sum "$@")" ]; }
+
+# refresh SCRIPT [INPUT...]
 refresh() {
-    local script=$1 stamp=$cache/${1%.sh}.stamp inputs
-    shift
-    inputs=$(cat "$here/$script" "$@" | sha256sum)
-    [ "$(cat "$stamp" 2>/dev/null)" != "$inputs" ] || return 0
-    echo "setup: running $script for $cache"
-    "$here/$script" "$cache"
-    echo "$inputs" >"$stamp"
+    ! has_run "$@" || return 0
+    echo "setup: running $1 for $cache"
+    "./$1" "$cache"
+    sha256sum "$@" >"$cache/stamps/$1"
 }
 
 if ! command -v apt-get >/dev/null; then
     echo "setup: apt-get was not found: the tests need Debian or Ubuntu" >&2
     exit 1
 fi
-if [ $# != 0 ]; then
-    install_missing "$@"
-    exit
-fi
+case ${1:-} in
+'') packages=("${compiler_packages[@]}" "${node_packages[@]}" "${test_packages[@]}") ;;
+--demo) packages=("${compiler_packages[@]}" "${node_packages[@]}") ;;
+--compiler) install_missing "${compiler_packages[@]}"; exit ;;
+*) install_missing "$@"; exit ;;
+esac
 
-mkdir -p "$cache"
+mkdir -p "$cache/stamps"
+cache=$(realpath "$cache")
 exec 9>"$cache/lock"
 flock 9
 install_missing "${packages[@]}"
-refresh unpack.sh
-refresh fixtures.sh "$cache/unpack.stamp" "$here"/../fixtures/*.c
-refresh pause.sh "$here/../fixtures/sandbox/pause.c"
-refresh hook-fixtures.sh "$here"/../fixtures/hooks/*.c
+cd "$here"
+refresh unpack-newest.sh unpack.sh
+refresh fixtures.sh unpack-newest.sh ../fixtures/*.c
+[ $# = 0 ] || exit 0
+refresh unpack-others.sh unpack.sh
+refresh hook-fixtures.sh ../fixtures/hooks/*.c

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Unpacks containerd, runc, crun, criu and a base system from the distribution's packages into the cache.
+# Functions that unpack the distribution's packages into the cache, for unpack-*.sh to source.
 # Nothing is installed: apt runs on a private state, against the machine's own mirror.
 set -euo pipefail
 
@@ -9,13 +9,16 @@ trap 'rm -rf "$work"' EXIT
 # shellcheck source=/dev/null
 . /etc/os-release
 
+# shellcheck disable=SC2034 # the scripts that source this one use the suites
 if [ "$ID" = debian ]; then
     # containerd 1.6, 1.7 and 2.1, oldest first.
-    suites=(bookworm trixie forky)
+    older_suites=(bookworm trixie)
+    newest_suites=(forky)
     components=main
 else
     VERSION_CODENAME=${UBUNTU_CODENAME:-$VERSION_CODENAME}
-    suites=("$VERSION_CODENAME" "$VERSION_CODENAME-updates")
+    older_suites=()
+    newest_suites=("$VERSION_CODENAME" "$VERSION_CODENAME-updates")
     components="main universe"
 fi
 
@@ -80,7 +83,8 @@ bring_libraries() {
     patchelf --force-rpath --set-rpath "$folder" "$program"
 }
 
-# keep SUITE PACKAGE [PROGRAM...]: files the programs under PACKAGE/MAJOR.MINOR, as the new default.
+# keep SUITE PACKAGE [PROGRAM...]: files the programs under PACKAGE/MAJOR.MINOR.
+# The newest version of a package is its default.
 keep() {
     local suite=$1 package=$2 tree=$work/$1-$2 main version program
     shift
@@ -96,25 +100,6 @@ keep() {
     for program in "$@"; do
         mv "$(dirname "$main")/$program" "$cache/$package/$version/"
     done
-    ln -sfn "$version" "$cache/$package/default"
+    ln -sfn "$(cd "$cache/$package" && printf '%s\n' [0-9]* | sort -V | tail -n 1)" "$cache/$package/default"
     echo "setup: $package $version from $suite"
 }
-
-for suite in "${suites[@]}"; do
-    keep "$suite" containerd ctr containerd-shim-runc-v2
-done
-# The oldest and the newest. User-namespace pods need a new runc, and a new kernel needs a new criu.
-for suite in "${suites[0]}" "${suites[-1]}"; do
-    for package in runc crun criu; do
-        [ "$suite $package" = "bookworm criu" ] || keep "$suite" "$package"
-    done
-done
-
-# The base system comes from the machine's own release, so that what its compiler builds runs there.
-root=$work/base
-mkdir -p "$root"/usr/{bin,sbin,lib,lib64}
-ln -s usr/bin usr/sbin usr/lib usr/lib64 "$root"
-mapfile -t base < <(needed "$VERSION_CODENAME" coreutils dash grep sed libc-bin)
-unpack "$VERSION_CODENAME" "$root" base-files "${base[@]}"
-rm -rf "$root"/usr/share/{doc,info,locale,man} "$root"/usr/lib/*/gconv "$root"/usr/lib/locale "$cache/base"
-mv "$root" "$cache/base"

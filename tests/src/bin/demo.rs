@@ -16,7 +16,7 @@ fn main() -> ExitCode {
         "stand-in"
     };
     println!(
-        "A private node: containerd {major}.{minor}, four {driver} GPUs, no NVIDIA toolkit.\n"
+        "A private node: systemd, containerd {major}.{minor}, four {driver} GPUs, no NVIDIA toolkit.\n"
     );
 
     let request = format!("NVIDIA_VISIBLE_DEVICES={}", Driver::Mokka.uuid(2));
@@ -36,6 +36,9 @@ fn main() -> ExitCode {
         return ExitCode::FAILURE;
     }
     println!("\nThe whole command, from starting ctr to removing the container, took {took:.0?}.");
+    if cfg!(debug_assertions) {
+        println!("This shim is unoptimised: `make build` makes the one to install.");
+    }
     node.assert_clean();
     ExitCode::SUCCESS
 }
