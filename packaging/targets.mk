@@ -19,6 +19,7 @@ package-arm64: build
 deny:
 	$(WITH_TOOLS) tests/setup/tool.sh cargo-deny cargo-deny
 	$(WITH_TOOLS) cargo-deny --locked check licenses bans sources
+	$(WITH_TOOLS) tests/setup/advisories.sh
 
 test-chart: build
 	$(WITH_TOOLS) tests/setup/tool.sh helm kubernetes-helm
