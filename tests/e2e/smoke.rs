@@ -1,4 +1,7 @@
-//! A pass over the main paths. `make test` also runs these on the older containerds.
+//! A pass over the main paths. `make test` also runs these on cgroupfs, on each crun and on the
+//! older containerds.
+
+mod device_filter;
 
 use testnode::{Driver, Image, Io, Node, Result};
 

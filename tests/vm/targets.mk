@@ -1,8 +1,11 @@
 # The targets that run in a QEMU guest; docs/testing-in-a-guest.md describes them.
 
-VM_TARGETS := test-vm-suite test-vm-devices test-vm-flow bench-vm
+VM_TARGETS := test-vm-smoke test-vm-suite test-vm-devices test-vm-flow bench-vm
 IN_GUEST := --config "target.$(HOST).runner=['$(CURDIR)/tests/setup/as-root.sh','$(CURDIR)/tests/vm/guest.sh']"
-GUEST_TESTS := cargo test --locked $(IN_GUEST) -p cdi-shim-vm --test guest --
+GUEST_TESTS := $(CARGO_TEST) $(IN_GUEST) --test guest --
+GUEST_E2E := $(CARGO_TEST) $(IN_GUEST) --test e2e -- --skip ::stock
+# The tests that CI runs on cgroup v2. Emulation makes each of them slow.
+GUEST_SMOKE := smoke::device_filter:: sandbox::
 
 .PHONY: test-vm setup-vm lint-vm $(VM_TARGETS)
 
@@ -20,13 +23,18 @@ lint-vm: setup
 
 test-vm: test-vm-devices test-vm-flow test-vm-suite
 
+test-vm-smoke:
+	$(GUEST_E2E) $(GUEST_SMOKE)
+
 test-vm-suite:
-	cargo test --locked $(IN_GUEST) -p cdi-shim-tests --test e2e -- --skip ::stock $(ONLY)
+	$(GUEST_E2E) $(ONLY)
 
 test-vm-devices:
-	$(GUEST_TESTS) device_access::
+	$(GUEST_E2E) smoke::device_filter::
+	tar -xOf $(CDI_SHIM_CACHE)/guest/system.tar ./usr/sbin/runc | install -D /dev/stdin target/vm/runc
+	CDI_SHIM_RUNC=target/vm/runc $(GUEST_E2E) smoke::device_filter::
 
-test-vm-flow: export CDI_SHIM_DEVICE_PLUGIN ?= $(or $(CARGO_TARGET_DIR),target)/debug/device-plugin
+test-vm-flow: export CDI_SHIM_DEVICE_PLUGIN ?= $(TARGET_DIR)/debug/device-plugin
 test-vm-flow:
 	[ -n "$$CDI_SHIM_KUBELET" ] || $(WITH_TOOLS) tests/setup/tool.sh kubelet kubernetes-node=1.34
 	CDI_SHIM_KUBELET=$${CDI_SHIM_KUBELET:-$$($(WITH_TOOLS) sh -c 'command -v kubelet')} \

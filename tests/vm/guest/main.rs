@@ -1,6 +1,5 @@
-//! Tests that need systemd or a kubelet. They change the machine, so they run only in the guest.
+//! Tests that need a kubelet. They change the machine, so they run only in the guest.
 
-mod device_access;
 mod flow;
 
 fn assert_in_guest() {

@@ -1,8 +1,6 @@
 //! systemd rebuilds a container's device filter from the rules that it was told of, which is how
 //! containers lose GPUs that a hook added behind its back.
 
-use std::path::PathBuf;
-
 use k8s_cri::v1::{LinuxContainerResources, UpdateContainerResourcesRequest};
 use testnode::{Container, Driver, Image, Node, Result, call, settings};
 
@@ -28,9 +26,9 @@ fn assert_opens_only(container: &Container, own: u32, when: &str) {
     );
 }
 
-fn keeps_its_gpu_and_gains_none(runtime: PathBuf) -> Result {
-    crate::assert_in_guest();
-    let node = Node::builder().runc(runtime).driver(Driver::Mokka).start();
+#[test]
+fn a_container_keeps_its_gpu_and_gains_none() -> Result {
+    let node = Node::builder().driver(Driver::Mokka).start();
     let pod = node.pod().run()?;
     let container = pod
         .container(&Image::busybox(), &["probe", "pause"])
@@ -41,7 +39,7 @@ fn keeps_its_gpu_and_gains_none(runtime: PathBuf) -> Result {
     container.exec(&["sh", "-ec", others])?.success();
     assert_opens_only(&container, 2, "at the start");
 
-    node.sh("systemctl daemon-reload");
+    node.daemon_reload();
     assert_opens_only(&container, 2, "after a reload");
 
     let request = UpdateContainerResourcesRequest {
@@ -56,31 +54,23 @@ fn keeps_its_gpu_and_gains_none(runtime: PathBuf) -> Result {
     call(node.cri().runtime().update_container_resources(request))?;
     assert_opens_only(&container, 2, "after an update");
 
-    node.sh("systemctl daemon-reload");
+    node.daemon_reload();
     assert_opens_only(&container, 2, "after an update and a reload");
 
-    // systemd knows the limit, so it is the one that manages this cgroup.
-    let scope = format!("cri-containerd-{}.scope", container.id);
-    let limit = node.sh(&format!(
-        "systemctl show --value --property MemoryMax {scope}"
-    ));
-    assert_eq!(limit.trim(), MEMORY_LIMIT.to_string());
+    // crun writes a new limit to the cgroup without telling systemd.
+    if node.has_systemd_cgroups() && node.sh("runc --version").starts_with("runc") {
+        // systemd knows the limit, so it is the one that manages this cgroup.
+        let property = if settings::cgroup_v2() {
+            "MemoryMax"
+        } else {
+            "MemoryLimit"
+        };
+        let scope = format!("cri-containerd-{}.scope", container.id);
+        let limit = node.systemctl(&format!("show --value --property {property} {scope}"));
+        assert_eq!(limit.trim(), MEMORY_LIMIT.to_string());
+    }
 
     pod.remove()?;
     node.assert_clean();
     Ok(())
-}
-
-#[test]
-fn under_runc() -> Result {
-    keeps_its_gpu_and_gains_none(settings::runc())
-}
-
-#[test]
-fn under_debians_runc() -> Result {
-    // A node hides the machine's own.
-    let folder = tempfile::tempdir().expect("make a folder");
-    let runc = folder.path().join("runc");
-    std::fs::copy("/usr/sbin/runc", &runc).expect("copy runc");
-    keeps_its_gpu_and_gains_none(runc)
 }
