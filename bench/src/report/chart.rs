@@ -11,8 +11,8 @@ use crate::rows::Rank;
 const WIDTH: f64 = 880.0;
 const MARGIN: f64 = 12.0;
 /// Where the bars begin, and how long they may be.
-const LEFT: f64 = 400.0;
-const LENGTH: f64 = 400.0;
+const LEFT: f64 = 440.0;
+const LENGTH: f64 = 360.0;
 const TOP: f64 = 60.0;
 const LINE: f64 = 40.0;
 /// Longer bars are cut, so that one large ratio does not flatten the rest.
@@ -38,9 +38,9 @@ fn line(from: (f64, f64), to: (f64, f64), colour: &str) -> Line {
 }
 
 fn bar(comparison: &Comparison, y: f64) -> Group {
-    let Comparison {
-        work, unit, ratio, ..
-    } = comparison;
+    let Comparison { unit, ratio, .. } = comparison;
+    let (work, rival) = (comparison.metric.describe().1, comparison.against.title());
+    let title = format!("{work}, against {rival}");
     let colour = match comparison.metric {
         Metric::WholePod => "#3fae8c",
         _ => "#8cb4d9",
@@ -52,16 +52,16 @@ fn bar(comparison: &Comparison, y: f64) -> Group {
         .set("height", 22)
         .set("fill", colour);
     let medians = format!(
-        "{} {unit} against {} for {}",
+        "{}: {} against {} {unit}",
+        comparison.setup.title(),
         figure(comparison.ours.p50),
         figure(comparison.theirs.p50),
-        comparison.against.title(),
     );
     let cut = if ratio.value > MOST { "\u{bb} " } else { "" };
     let label = format!("{cut}{:.1}x", ratio.value);
     let (low, high) = (position(ratio.low), position(ratio.high));
     Group::new()
-        .add(text(work, MARGIN, y - 3.0, INK).set("font-size", 15))
+        .add(text(&title, MARGIN, y - 3.0, INK).set("font-size", 15))
         .add(text(&medians, MARGIN, y + 13.0, FAINT))
         .add(bar)
         .add(line((low, y), (high, y), INK))

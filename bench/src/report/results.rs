@@ -6,6 +6,7 @@ use crate::limits::LimitRow;
 use crate::metric::{Metric, Samples};
 use crate::profile::CpuTimes;
 use crate::rows::{Rank, Row, Target};
+use crate::setup::Setup;
 use crate::side::Side;
 use crate::stats::{Ratio, median, percentile};
 
@@ -69,6 +70,8 @@ pub struct Comparison {
     pub rank: Rank,
     #[serde(skip)]
     pub metric: Metric,
+    #[serde(skip)]
+    pub setup: Setup,
     pub ours: Spread,
     pub theirs: Spread,
     /// How many times better cdi-shim is.
@@ -108,6 +111,7 @@ impl Comparison {
             against: row.against,
             rank: row.rank,
             metric: row.metric,
+            setup: row.setup,
             ours: Spread::new(ours, more_is_better),
             theirs: Spread::new(theirs, more_is_better),
             ratio,
