@@ -58,7 +58,7 @@ fn the_gpu_operators_settings_hold() -> Result {
     assert_eq!(greedy.run()?.success(), "0\n");
     pod.remove()?;
 
-    node.change(&["uninstall"]).success();
+    assert_exit(&node.change(&["uninstall"]), 0, &[WRAPPER, "missing"]);
     assert_eq!(node.files(), files);
     Ok(())
 }

@@ -60,7 +60,7 @@ enum Basis {
 }
 
 pub fn run(node: &Containerd, args: &ExplainArgs) -> Result<Explanation> {
-    let settings = Settings::load()?;
+    let settings = node.settings().checked()?;
     let Some(wanted) = &args.container else {
         return Ok(Explanation::planned(&imagined(args), &settings));
     };

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use cdi::is_nvidia_wrapper;
 
 use super::change_args::ChangeArgs;
 use crate::config::SHIM_NAME;
@@ -14,6 +15,7 @@ use crate::install::record::{self, Record};
 use crate::install::report::{Report, Restart};
 use crate::install::transaction::{Change, Transaction, Undo};
 use crate::node::Containerd;
+use crate::program;
 use crate::target::containerd::{Service, without_shim};
 use crate::target::k3s;
 
@@ -62,6 +64,7 @@ pub fn run(node: &Containerd, args: &ChangeArgs) -> Result<Report> {
         notes: stranded_pods(node, &handlers)
             .into_iter()
             .chain(hand_written(&handlers))
+            .chain(missing_wrappers(node, &handlers))
             .collect(),
         ..Report::default()
     };
@@ -136,6 +139,17 @@ fn remove_unused(
         record::remove_empty_folders(&record.folders);
     }
     Ok(())
+}
+
+/// NVIDIA's packages may have been removed since the install.
+fn missing_wrappers(node: &Containerd, restored: &Handlers) -> Vec<String> {
+    let is_gone =
+        |it: &&str| is_nvidia_wrapper(it) && program::find_in(it, node.search_path()).is_none();
+    let notes = restored.by_name.iter().filter_map(|(name, handler)| {
+        let gone = handler.binary_name().filter(is_gone)?;
+        Some(format!("handler {name:?} runs {gone:?}, which is missing: install NVIDIA's container toolkit again"))
+    });
+    notes.collect()
 }
 
 fn hand_written(remaining: &Handlers) -> Option<String> {

@@ -25,15 +25,16 @@ pub fn on_other_shims<'a>(
     containers: &'a [Container],
     settings: &Settings,
 ) -> impl Iterator<Item = &'a Container> {
-    let containers = requesting(containers, settings).map(|(container, _)| container);
-    containers.filter(|it| it.is_in_pod() && !it.bundle.as_deref().is_some_and(uses_our_shim))
+    let is_theirs =
+        |it: &&Container| it.is_in_pod() && !it.bundle.as_deref().is_some_and(uses_our_shim);
+    requesting(containers.iter().filter(is_theirs), settings).map(|(container, _)| container)
 }
 
 fn requesting<'a>(
-    containers: &'a [Container],
+    containers: impl IntoIterator<Item = &'a Container>,
     settings: &Settings,
 ) -> impl Iterator<Item = (&'a Container, Decision)> {
-    let running = containers.iter().filter(|it| it.bundle.is_some());
+    let running = containers.into_iter().filter(|it| it.bundle.is_some());
     let judged = running.filter_map(|it| Some((it, cdi::verdict(&it.config, settings).ok()??)));
     judged.filter(|(_, decision)| !matches!(decision, Decision::NoGpu(_)))
 }

@@ -5,9 +5,12 @@ use cdi::{Decision, GuardMode, Settings};
 
 use super::finding::{Finding, or_ok};
 use crate::commands::explain::{self, ExplainArgs};
-use crate::node::{Containerd, requests};
+use crate::node::{Container, requests};
 
-pub fn refusals(node: &Containerd, settings: &Settings) -> Result<Vec<Finding>> {
+pub fn refusals<'a>(
+    containers: impl FnOnce() -> Result<&'a Vec<Container>>,
+    settings: &Settings,
+) -> Result<Vec<Finding>> {
     let mode = settings.guard.mode;
     // An audit is there to show what enforcement would do.
     let mut enforcing = Settings {
@@ -27,8 +30,7 @@ pub fn refusals(node: &Containerd, settings: &Settings) -> Result<Vec<Finding>> 
         let fix = "restart the kubelet, or name its checkpoint with guard.checkpoint";
         return Ok(vec![Finding::error(reason, fix)]);
     }
-    let containers = node.containers()?;
-    let findings = requests::restricted(&containers, &enforcing).map(|(container, decision)| {
+    let findings = requests::restricted(containers()?, &enforcing).map(|(container, decision)| {
         Finding::warning(
             format!("{}: {decision}", container.name()),
             "give it a GPU resource if it needs one, and NVIDIA_VISIBLE_DEVICES=void if not",
@@ -46,9 +48,8 @@ pub fn refusals(node: &Containerd, settings: &Settings) -> Result<Vec<Finding>> 
     ))
 }
 
-pub fn older_pods(node: &Containerd, settings: &Settings) -> Result<Vec<Finding>> {
-    let containers = node.containers()?;
-    let findings = requests::on_other_shims(&containers, settings).map(|container| {
+pub fn older_pods(containers: &[Container], settings: &Settings) -> Vec<Finding> {
+    let findings = requests::on_other_shims(containers, settings).map(|container| {
         Finding::warning(
             format!(
                 "{} asks for a GPU, but its pod runs on another shim",
@@ -57,8 +58,8 @@ pub fn older_pods(node: &Containerd, settings: &Settings) -> Result<Vec<Finding>
             "recreate the pod, without `runtimeClassName: runc`",
         )
     });
-    Ok(or_ok(
+    or_ok(
         findings.collect(),
         "every running GPU request went through the shim",
-    ))
+    )
 }

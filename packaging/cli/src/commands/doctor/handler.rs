@@ -12,12 +12,12 @@ use crate::config::{DEFAULT_HANDLER, HANDLERS, RUNC_TYPE, SHIM_NAME, STOCK_HANDL
 use crate::files;
 use crate::install::shim_file;
 use crate::install::transaction::is_pending;
-use crate::node::Containerd;
+use crate::node::{Binary, Containerd};
 use crate::program::{self, QUERY_LIMIT};
 
 const INSTALL: &str = "run `cdi-shim install`";
 
-pub fn served(node: &Containerd) -> Result<Vec<Finding>> {
+pub fn served(node: &Containerd, binary: &Binary) -> Result<Vec<Finding>> {
     if is_pending() {
         let message = "an install or uninstall is under way, or was cut short";
         return Ok(vec![Finding::error(
@@ -25,7 +25,6 @@ pub fn served(node: &Containerd) -> Result<Vec<Finding>> {
             "let it finish, or run it again",
         )]);
     }
-    let binary = node.binary()?;
     let loaded = node
         .tree(&Overlay::new())
         .and_then(|_| binary.load(&node.config));
@@ -158,9 +157,9 @@ pub fn runc(node: &Containerd, settings: &Settings) -> Result<Vec<Finding>> {
     )])
 }
 
-pub fn drop_ins(node: &Containerd) -> Result<Vec<Finding>> {
+pub fn drop_ins(node: &Containerd, binary: &Binary) -> Result<Vec<Finding>> {
     let tree = node.tree(&Overlay::new())?;
-    let merges = node.binary()?.merges_imports;
+    let merges = binary.merges_imports;
     let ours = tree
         .files()
         .iter()

@@ -5,9 +5,10 @@ mod guard;
 mod handler;
 mod specs;
 
+use std::cell::LazyCell;
 use std::fmt::{self, Display};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 
@@ -65,13 +66,16 @@ pub struct Diagnosis {
 /// `bundled` is the shim that came with this command, if there is one.
 pub fn run(node: &Containerd, args: &DoctorArgs, bundled: Option<&[u8]>) -> Diagnosis {
     let settings = node.settings();
-    let outlook = std::cell::LazyCell::new(|| crate::node::gpus::outlook(&settings));
+    let outlook = LazyCell::new(|| crate::node::gpus::outlook(&settings));
+    // Each takes a run of containerd or a config for each container, and several checks need it.
+    let binary = LazyCell::new(|| node.binary());
+    let containers = LazyCell::new(|| node.containers());
     let examine = |check| -> Result<Vec<Finding>> {
         Ok(match check {
-            Check::Handler => handler::served(node)?,
+            Check::Handler => handler::served(node, shared(&binary)?)?,
             Check::Shim => handler::shim(node, bundled)?,
             Check::Runc => handler::runc(node, &settings)?,
-            Check::DropIns => handler::drop_ins(node)?,
+            Check::DropIns => handler::drop_ins(node, shared(&binary)?)?,
             Check::Settings => vec![match &settings.load_error {
                 Some(error) => {
                     Finding::error(error, "correct that line; until then GPU containers fail")
@@ -81,8 +85,8 @@ pub fn run(node: &Containerd, args: &DoctorArgs, bundled: Option<&[u8]>) -> Diag
             Check::Specs => specs::validity(&outlook.0, &outlook.1, &settings),
             Check::HostPaths => specs::host_paths(&outlook.0, &settings),
             Check::DeviceNumbers => specs::device_numbers(&outlook.0),
-            Check::Guard => guard::refusals(node, &settings)?,
-            Check::Pods => guard::older_pods(node, &settings)?,
+            Check::Guard => guard::refusals(|| shared(&containers), &settings)?,
+            Check::Pods => guard::older_pods(shared(&containers)?, &settings),
         })
     };
     let checks = if args.only.is_empty() {
@@ -105,6 +109,10 @@ pub fn run(node: &Containerd, args: &DoctorArgs, bundled: Option<&[u8]>) -> Diag
     };
     let healthy = findings.iter().all(|it| it.finding.level < limit);
     Diagnosis { healthy, findings }
+}
+
+fn shared<T>(result: &Result<T>) -> Result<&T> {
+    result.as_ref().map_err(|error| anyhow!("{error:#}"))
 }
 
 impl Display for Diagnosis {

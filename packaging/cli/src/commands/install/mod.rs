@@ -3,23 +3,25 @@
 mod guard;
 mod settings;
 mod spec;
+mod writes;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use cdi::Settings;
 use clap::{Args, ValueHint};
 
 use self::guard::GuardChoice;
+use self::writes::Writes;
 use super::change_args::ChangeArgs;
 use crate::config::edit::Edit;
 use crate::config::effective::Handlers;
 use crate::config::register::Registration;
 use crate::config::{DEFAULT_HANDLER, SHIM_NAME};
-use crate::files;
 use crate::install::record::Record;
 use crate::install::report::{Report, Restart};
 use crate::install::shim_file::{self, ShimCopy};
-use crate::install::transaction::{Change, Transaction, Undo};
+use crate::install::transaction::{Change, Transaction};
 use crate::node::{Containerd, Wrapper};
 use crate::target::containerd::{ConfigChange, Service, Start};
 use crate::target::k3s;
@@ -85,14 +87,7 @@ pub fn run(node: &Containerd, args: &InstallArgs, content: &[u8]) -> Result<Repo
     if !is_repeat {
         report.check(registration.ensure_one_default(&start.handlers, &start.tree))?;
     }
-    let mut keys = report.check(settings::carried_over(node, &wrappers))?;
-    report
-        .notes
-        .extend(settings::carried_note(&keys, &wrappers));
-    if let Some(choice) = args.guard {
-        keys.extend(guard::keys(choice, &node.settings().checked()?)?);
-    }
-    let (settings_edit, settings) = settings::with_keys(node, &keys)?;
+    let (settings_edit, settings) = draft_settings(node, args, &wrappers, &mut report)?;
     let spec = report.check(spec::draft(&settings, args.change.dry_run))?;
     let preview = spec.preview(&settings)?;
     report.notes.extend(spec.notes);
@@ -113,49 +108,21 @@ pub fn run(node: &Containerd, args: &InstallArgs, content: &[u8]) -> Result<Repo
         .notes
         .extend(guard::older_pods_note(&containers, &preview.settings));
 
-    let shown: Vec<_> = settings_edit.iter().cloned().chain(config.writes).collect();
-    let paths = spec.edit.iter().chain(&shown).map(|it| it.path.as_path());
-    let new_folders: Vec<_> = paths
-        .chain([&*shim])
-        .flat_map(files::missing_folders)
-        .collect();
-    let record = Record {
-        config: Some(node.config.clone()),
-        registration: config.registration,
-        hand_written: match is_repeat {
-            true => earlier.hand_written,
-            false => start.tree.handlers_on(&shim),
-        },
-        settings: merged(earlier.settings, settings_edit)?,
-        shim: earlier.shim.or((!shim.exists()).then(|| shim.clone())),
-        folders: union(earlier.folders, &new_folders),
-    };
-    if let Some(copy) = &copy {
-        report.add(&shim, copy.replaces, true, None);
-    }
-    if let Some(edit) = spec.edit.as_ref().filter(|it| it.changes()) {
-        report.add(&edit.path, edit.before.is_some(), true, None);
-    }
-    report.add_edits(&shown);
-    let edits = [record.edit()?]
-        .into_iter()
-        .chain(spec.edit.clone())
-        .chain(shown);
-    let edits: Vec<_> = edits.filter(Edit::changes).collect();
-
     let alters_config = config.effective != start.current;
     let wanted = config.effective.handlers()?;
     let stale = alters_config || !served.as_ref().is_some_and(|it| it.agree_with(&wanted));
-    let unproven = is_repeat && served.is_some_and(|it| !it.mention(&shim));
-    let undo = if unproven && !args.change.no_restart {
-        undo_everything(&record, spec.edit, copy.clone())?
-    } else {
-        Undo {
-            edits: edits.clone(),
-            shim: copy.clone(),
-            folders: new_folders,
-        }
+    let unproven =
+        is_repeat && !args.change.no_restart && served.is_some_and(|it| !it.mention(&shim));
+    let writes = Writes {
+        shim: &shim,
+        copy: copy.clone(),
+        spec: spec.edit,
+        settings: settings_edit,
+        config,
     };
+    writes.describe(&mut report);
+    let record = writes.record(earlier, &start)?;
+    let (edits, undo) = writes.journal(&record, unproven)?;
     let change = Change {
         edits,
         shim: copy.map(|copy| (copy, content)),
@@ -167,39 +134,19 @@ pub fn run(node: &Containerd, args: &InstallArgs, content: &[u8]) -> Result<Repo
     Ok(report)
 }
 
-/// The shim has never served on this node, whatever an earlier `--no-restart` wrote. So the only
-/// state that is known to work is the one without it.
-fn undo_everything(record: &Record, spec: Option<Edit>, copy: Option<ShimCopy>) -> Result<Undo> {
-    let stored = Edit {
-        before: None,
-        ..record.edit()?
-    };
-    let ours = record.shim.clone().map(|path| ShimCopy {
-        path,
-        replaces: false,
-    });
-    Ok(Undo {
-        edits: [
-            &[stored][..],
-            spec.as_slice(),
-            record.settings.as_slice(),
-            &record.registration,
-        ]
-        .concat(),
-        shim: copy.or(ours),
-        folders: record.folders.clone(),
-    })
-}
-
-/// A second edit of a file keeps the text from before the first as the one to go back to.
-fn merged(earlier: Option<Edit>, new: Option<Edit>) -> Result<Option<Edit>> {
-    Ok(match (earlier, new) {
-        (Some(earlier), Some(new)) => Some(Edit {
-            before: earlier.reverted()?,
-            ..new
-        }),
-        (earlier, new) => earlier.or(new),
-    })
+/// The edit of the settings file, and the settings that will then hold.
+fn draft_settings(
+    node: &Containerd,
+    args: &InstallArgs,
+    wrappers: &[Wrapper],
+    report: &mut Report,
+) -> Result<(Option<Edit>, Settings)> {
+    let mut keys = report.check(settings::carried_over(node, wrappers))?;
+    report.notes.extend(settings::carried_note(&keys, wrappers));
+    if let Some(choice) = args.guard {
+        keys.extend(guard::keys(choice, &node.settings().checked()?)?);
+    }
+    settings::with_keys(node, &keys)
 }
 
 fn ensure_same_places(earlier: &Record, node: &Containerd, shim: &Path) -> Result<()> {
@@ -212,13 +159,4 @@ fn ensure_same_places(earlier: &Record, node: &Containerd, shim: &Path) -> Resul
         ),
         None => Ok(()),
     }
-}
-
-fn union(mut folders: Vec<PathBuf>, more: &[PathBuf]) -> Vec<PathBuf> {
-    for folder in more {
-        if !folders.contains(folder) {
-            folders.push(folder.clone());
-        }
-    }
-    folders
 }

@@ -1,0 +1,116 @@
+//! The files that an install writes, what it records of them, and the way back.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use crate::config::edit::Edit;
+use crate::files;
+use crate::install::record::Record;
+use crate::install::report::Report;
+use crate::install::shim_file::ShimCopy;
+use crate::install::transaction::Undo;
+use crate::target::containerd::{ConfigChange, Start};
+
+pub struct Writes<'a> {
+    pub shim: &'a Path,
+    pub copy: Option<ShimCopy>,
+    pub spec: Option<Edit>,
+    pub settings: Option<Edit>,
+    pub config: ConfigChange,
+}
+
+impl Writes<'_> {
+    pub fn describe(&self, report: &mut Report) {
+        if let Some(copy) = &self.copy {
+            report.add(self.shim, copy.replaces, true, None);
+        }
+        // A spec's hundreds of lines would bury the other diffs.
+        if let Some(edit) = self.spec.as_ref().filter(|it| it.changes()) {
+            report.add(&edit.path, edit.before.is_some(), true, None);
+        }
+        report.add_edits(self.settings.as_slice());
+        report.add_edits(&self.config.writes);
+    }
+
+    /// What `uninstall` needs to know of this install and the earlier ones.
+    pub fn record(&self, earlier: Record, start: &Start) -> Result<Record> {
+        let folders = earlier.folders.into_iter().chain(self.new_folders());
+        Ok(Record {
+            config: Some(start.tree.root().path.clone()),
+            registration: self.config.registration.clone(),
+            hand_written: match earlier.registration.is_empty() {
+                true => start.tree.handlers_on(self.shim),
+                false => earlier.hand_written,
+            },
+            settings: merged(earlier.settings, self.settings.clone())?,
+            shim: earlier
+                .shim
+                .or((!self.shim.exists()).then(|| self.shim.into())),
+            folders: Vec::from_iter(BTreeSet::from_iter(folders)),
+        })
+    }
+
+    /// The edits in the order of writing, and what a rollback does. `unproven` says that an earlier
+    /// `--no-restart` wrote files which containerd has never served.
+    pub fn journal(&self, record: &Record, unproven: bool) -> Result<(Vec<Edit>, Undo)> {
+        let edits = [record.edit()?].into_iter().chain(self.edits().cloned());
+        let edits: Vec<_> = edits.filter(Edit::changes).collect();
+        let undo = match unproven {
+            true => undo_everything(record, self.spec.clone(), self.copy.clone())?,
+            false => Undo {
+                edits: edits.clone(),
+                shim: self.copy.clone(),
+                folders: self.new_folders(),
+            },
+        };
+        Ok((edits, undo))
+    }
+
+    fn edits(&self) -> impl Iterator<Item = &Edit> {
+        self.spec
+            .iter()
+            .chain(&self.settings)
+            .chain(&self.config.writes)
+    }
+
+    fn new_folders(&self) -> Vec<PathBuf> {
+        let paths = self.edits().map(|it| it.path.as_path()).chain([self.shim]);
+        paths.flat_map(files::missing_folders).collect()
+    }
+}
+
+/// Goes back to the node without the shim, which is the only state that is known to work.
+fn undo_everything(record: &Record, spec: Option<Edit>, copy: Option<ShimCopy>) -> Result<Undo> {
+    let stored = Edit {
+        before: None,
+        ..record.edit()?
+    };
+    let ours = record.shim.clone().map(|path| ShimCopy {
+        path,
+        replaces: false,
+    });
+    Ok(Undo {
+        edits: [
+            &[stored][..],
+            spec.as_slice(),
+            record.settings.as_slice(),
+            &record.registration,
+        ]
+        .concat(),
+        shim: copy.or(ours),
+        folders: record.folders.clone(),
+    })
+}
+
+/// A second edit of a file keeps the text from before the first as the one to go back to.
+fn merged(earlier: Option<Edit>, new: Option<Edit>) -> Result<Option<Edit>> {
+    Ok(match (earlier, new) {
+        (Some(earlier), Some(new)) => Some(Edit {
+            before: earlier.reverted()?,
+            ..new
+        }),
+        (earlier, new) => earlier.or(new),
+    })
+}
