@@ -1,6 +1,6 @@
 # Values for the GPU Operator's chart on nodes with cdi-shim.
 toolkit:
   enabled: false
-# The CDI spec is made from the node's own driver. A driver container's is not seen.
+# For a driver on the host. true has the operator run its driver container, which the shim finds too.
 driver:
   enabled: false
