@@ -51,6 +51,7 @@ fn run(args: &[OsString]) -> Result<()> {
         _ if flags.info => action::info(),
         "start" => action::start(&flags),
         "delete" => action::delete(&flags),
+        container::STANDBY_ACTION => action::standby(),
         rootfs::HOLD_NAMESPACE_ACTION => rootfs::hold_namespace(),
         other => bail!(
             "unknown action {other:?}: containerd runs this program; \

@@ -67,19 +67,10 @@ fn verbs_of_a_life(node: &Node, task: TaskBuilder) -> Result<String> {
     verbs
 }
 
-/// `verbs`, and the delete that only runc can do for a systemd scope.
-fn and_delete_of_a_scope(verbs: &str) -> String {
-    let delete = if settings::systemd() { " delete" } else { "" };
-    format!("{verbs}{delete}")
-}
-
 #[test]
 fn runc_only_creates_until_the_setting_says_otherwise() -> Result {
     let node = Node::start();
-    assert_eq!(
-        verbs_of_a_life(&node, node.script(SCRIPT))?,
-        and_delete_of_a_scope("create")
-    );
+    assert_eq!(verbs_of_a_life(&node, node.script(SCRIPT))?, "create");
     turn_off(&node);
     assert_eq!(
         verbs_of_a_life(&node, node.script(SCRIPT))?,
@@ -126,18 +117,14 @@ fn a_script_around_runc_sees_every_start_and_kill() -> Result {
 }
 
 #[test]
-fn crun_starts_its_own_containers_even_in_runcs_place() -> Result {
+fn crun_only_creates_too_even_in_runcs_place() -> Result {
     let node = Node::start();
-    assert_eq!(
-        verbs_of_a_life(&node, node.script(SCRIPT))?,
-        and_delete_of_a_scope("create")
-    );
-    // What the shim remembers of the old file must not count for the new one.
-    node.install(settings::crun(), "/usr/local/bin/runc");
-    assert_eq!(
-        verbs_of_a_life(&node, node.script(SCRIPT))?,
-        "create start delete"
-    );
+    assert_eq!(verbs_of_a_life(&node, node.script(SCRIPT))?, "create");
+    // What the shim remembers of the old file must not count for the new one, whose FIFO differs.
+    for version in std::fs::read_dir(settings::cache().join("crun")).unwrap() {
+        node.install(version.unwrap().path().join("crun"), "/usr/local/bin/runc");
+        assert_eq!(verbs_of_a_life(&node, node.script(SCRIPT))?, "create");
+    }
     Ok(())
 }
 
@@ -152,10 +139,7 @@ fn runc_starts_a_container_that_has_a_start_hook() -> Result {
             task.spec(|spec| spec["hooks"][stage] = json!([hook]))
         };
         let task = with_hook(&format!(": >/run/hooks/{stage}"));
-        assert_eq!(
-            verbs_of_a_life(&node, task)?,
-            and_delete_of_a_scope("create start")
-        );
+        assert_eq!(verbs_of_a_life(&node, task)?, "create start");
         assert!(node.exists(format!("/run/hooks/{stage}")));
     }
     Ok(())
@@ -183,10 +167,7 @@ fn runc_kills_where_one_signal_would_not_do() -> Result {
         task.stop().map(drop)
     })?;
     // Before the start, for a signal to all, and while frozen; but not for the last.
-    assert_eq!(
-        verbs,
-        and_delete_of_a_scope("create kill kill pause kill resume")
-    );
+    assert_eq!(verbs, "create kill kill pause kill resume");
     node.assert_clean();
     Ok(())
 }
@@ -201,15 +182,19 @@ fn runc_deletes_where_more_is_left_than_empty_cgroups() -> Result {
     assert_eq!(verbs_of_a_life(&node, with_hook)?, "create delete");
     assert!(node.exists("/run/poststop"));
 
+    // Another container may share a cgroup that is not named for this one.
+    let elsewhere = node.cgroup("shared");
+    let in_shared_cgroup =
+        (node.script(SCRIPT)).spec(|spec| spec["linux"]["cgroupsPath"] = elsewhere.into());
+    assert_eq!(verbs_of_a_life(&node, in_shared_cgroup)?, "create delete");
+
     let with_child_cgroup = verbs(&node, || {
         let task = node.idle_task().start()?;
-        let (name, id) = (node.name(), &task.id);
-        node.sh(&format!(
-            "mkdir $(find /sys/fs/cgroup -path '*{name}*{id}*' -print -quit)/child"
-        ));
+        let cgroup = node.cgroup_of(task.state()?.pid, "freezer");
+        node.sh(&format!("mkdir {cgroup}/child"));
         task.stop().map(drop)
     });
-    assert_eq!(with_child_cgroup?, "create delete");
+    assert_eq!(with_child_cgroup?, "create");
     node.assert_clean();
     Ok(())
 }

@@ -5,19 +5,11 @@ use containerd_shim::bootstrap::{BootstrapParams, BootstrapResult};
 use containerd_shim::protos::protobuf::Message;
 use containerd_shim::{Flags, StartOpts};
 
+use crate::task::daemon::Daemon;
 use crate::task::message::Any;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reply {
-    /// From containerd 2.3, task API v3.
-    Protobuf,
-    /// From containerd 2.0, task API v3.
-    Json,
-    /// Any version, task API v2.
-    Address,
-}
-
-pub fn parse(input: &[u8], flags: &Flags) -> (StartOpts, Reply) {
+/// Also tells whether the input was the message that containerd 2.3 brought.
+pub fn parse(input: &[u8], flags: &Flags) -> (StartOpts, bool) {
     // The old form's options can decode as the new message too, but not with these values.
     let params = BootstrapParams::parse_from_bytes(input).ok();
     if let Some(params) = params
@@ -29,7 +21,7 @@ pub fn parse(input: &[u8], flags: &Flags) -> (StartOpts, Reply) {
                 debug: request.debug || flags.debug,
                 ..request
             },
-            Reply::Protobuf,
+            true,
         );
     }
     let request = StartOpts {
@@ -41,29 +33,28 @@ pub fn parse(input: &[u8], flags: &Flags) -> (StartOpts, Reply) {
         extensions: Any::parse_from_bytes(input).into_iter().collect(),
         ..StartOpts::default()
     };
-    (request, Reply::Address)
+    (request, false)
 }
 
-impl Reply {
-    pub fn encode(self, address: &str) -> Result<Vec<u8>> {
-        let (version, protocol) = (containerd_shim::protos::TASK_API_VERSION, "ttrpc");
-        Ok(match self {
-            Self::Address => address.into(),
-            Self::Json => serde_json::to_vec(
-                &serde_json::json!({"version": version, "address": address, "protocol": protocol}),
-            )?,
-            Self::Protobuf => {
-                let (address, protocol) = (address.into(), protocol.into());
-                BootstrapResult {
-                    version,
-                    address,
-                    protocol,
-                    ..Default::default()
-                }
-                .write_to_bytes()?
+/// A bare address means task API v2.
+pub fn reply_for(daemon: Daemon, address: &str) -> Result<Vec<u8>> {
+    let (version, protocol) = (containerd_shim::protos::TASK_API_VERSION, "ttrpc");
+    Ok(match daemon {
+        Daemon::V1_6 | Daemon::V1_7 => address.into(),
+        Daemon::V2_0 => serde_json::to_vec(
+            &serde_json::json!({"version": version, "address": address, "protocol": protocol}),
+        )?,
+        Daemon::V2_3 => {
+            let (address, protocol) = (address.into(), protocol.into());
+            BootstrapResult {
+                version,
+                address,
+                protocol,
+                ..Default::default()
             }
-        })
-    }
+            .write_to_bytes()?
+        }
+    })
 }
 
 #[cfg(test)]
@@ -85,8 +76,8 @@ mod tests {
             value: b"text".into(),
             ..Any::default()
         };
-        let (request, reply) = parse(&options.write_to_bytes().unwrap(), &flags());
-        assert_eq!((reply, request.extensions), (Reply::Address, vec![options]));
+        let (request, is_new_form) = parse(&options.write_to_bytes().unwrap(), &flags());
+        assert_eq!((is_new_form, request.extensions), (false, vec![options]));
     }
 
     #[test]
@@ -94,8 +85,8 @@ mod tests {
         let mut params = BootstrapParams::new();
         (params.instance_id, params.namespace) = ("task".into(), "ns".into());
         params.socket_dir = Some("/sockets".into());
-        let (request, reply) = parse(&params.write_to_bytes().unwrap(), &flags());
-        assert_eq!(reply, Reply::Protobuf);
+        let (request, is_new_form) = parse(&params.write_to_bytes().unwrap(), &flags());
+        assert!(is_new_form);
         assert!(
             request
                 .socket_address("pod")

@@ -5,50 +5,35 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::Result;
 use containerd_shim::protos::protobuf::Message;
 use containerd_shim::{DeleteResponse, Flags};
-use tokio::time::{Instant, timeout_at};
+use futures::future::join_all;
 
-use crate::engine::runc::{self, Runc};
-use crate::server;
-use crate::sys::caller::{block_on, with_runtime};
-use crate::sys::reaper::{Child, Exit};
+use crate::container::Charge;
+use crate::sys::caller::{Caller, block_on, with_runtime};
+use crate::sys::reaper::Exit;
 use crate::task::bundle::{Bundle, Leftover};
 use crate::task::{message, rootfs};
+use crate::{engine, server};
 
 /// containerd kills this process after five seconds. On a node that slow, runc finishes without us.
-const RUNC_PATIENCE: Duration = Duration::from_secs(4);
+const PATIENCE: Duration = Duration::from_secs(4);
+/// Nobody waits for the standby.
+const STANDBY_PATIENCE: Duration = Duration::from_secs(120);
 /// A dying server's socket still accepts for a moment, and then resets the connection.
 const DYING_TIME: Duration = Duration::from_millis(100);
 
 pub fn delete(flags: &Flags) -> Result<()> {
-    let bundle = Bundle::new(
-        std::env::current_dir()
-            .unwrap_or_default()
-            .join(&flags.bundle),
-    );
-    if !runc::was_deleted_cleanly(&bundle) {
-        let mut tasks = vec![Leftover {
-            id: flags.id.clone(),
-            bundle: bundle.clone(),
-            options: bundle.read_options(),
-        }];
-        let address = bundle.read_address();
-        if let Some(socket) = address
-            .as_deref()
-            .map(server::socket_path)
-            .filter(|s| is_dead(s))
-        {
-            let _ = std::fs::remove_file(socket);
+    let here = std::env::current_dir().unwrap_or_default();
+    let bundle = Bundle::new(here.join(&flags.bundle));
+    if !bundle.is_marked_deleted() {
+        let mut tasks = vec![bundle.leftover(&flags.id)];
+        if remove_dead_socket(bundle.read_address()) {
             // containerd runs no `delete` for these, and they would go on unsupervised.
             tasks.extend(bundle.joined());
         }
-        let namespace = flags.namespace.clone();
-        with_runtime(move || {
-            remove_all(&tasks, &namespace);
-            Ok(())
-        })?;
+        remove_all(tasks, flags.namespace.clone(), PATIENCE)?;
     }
     let response = DeleteResponse {
         pid: bundle.read_pid("").unwrap_or(0),
@@ -57,6 +42,19 @@ pub fn delete(flags: &Flags) -> Result<()> {
         ..DeleteResponse::default()
     };
     super::reply(&response.write_to_bytes()?)
+}
+
+/// Waits for the shim to die, and then does what `delete` would have done.
+pub fn standby() -> Result<()> {
+    let charge: Charge = serde_json::from_slice(&super::read_input()?)?;
+    remove_dead_socket(charge.address);
+    remove_all(charge.tasks, charge.namespace, STANDBY_PATIENCE)
+}
+
+fn remove_dead_socket(address: Option<String>) -> bool {
+    let socket = address.as_deref().map(server::socket_path);
+    let dead = socket.filter(|socket| is_dead(socket));
+    dead.map(std::fs::remove_file).is_some()
 }
 
 fn is_dead(socket: &Path) -> bool {
@@ -70,36 +68,20 @@ fn is_dead(socket: &Path) -> bool {
 
 /// All at once: a sandbox's init does not exit before the processes that share its PID namespace.
 /// Failures are warnings, since an error would only make containerd skip its own clean-up.
-fn remove_all(tasks: &[Leftover], namespace: &str) {
-    let deletes: Vec<_> = tasks
-        .iter()
-        .map(|task| start_delete(task, namespace))
-        .collect();
-    let deadline = Instant::now() + RUNC_PATIENCE;
-    for (task, delete) in tasks.iter().zip(deletes) {
-        let deleted = delete.and_then(|runc| {
-            let exit = block_on(async { timeout_at(deadline, runc.exited()).await });
-            let status = exit.context("the runtime is still deleting it")?.status;
-            ensure!(
-                status == 0,
-                "the runtime's delete ended with exit status {status}"
-            );
-            Ok(())
-        });
-        for error in [deleted, rootfs::unmount(&task.bundle)]
-            .into_iter()
-            .filter_map(Result::err)
-        {
-            eprintln!("clean up task {:?}: {error:#}", task.id);
-        }
-    }
-}
-
-fn start_delete(task: &Leftover, namespace: &str) -> Result<Child> {
-    let options = task
-        .options
-        .as_ref()
-        .map_err(|error| anyhow!("{error:#}"))?;
-    let options = options.clone().unwrap_or_default();
-    Runc::new(&options, namespace, &task.id, &task.bundle).spawn_force_delete()
+fn remove_all(tasks: Vec<Leftover>, namespace: String, patience: Duration) -> Result<()> {
+    with_runtime(move || {
+        let caller = Caller::with_patience(patience);
+        let remove = |task: Leftover| {
+            let (caller, namespace) = (caller.clone(), namespace.clone());
+            tokio::task::spawn_blocking(move || {
+                let removed = engine::remove_by_force(&task, &namespace, &caller);
+                for error in [removed, rootfs::unmount(&task.bundle)] {
+                    let _ =
+                        error.inspect_err(|it| eprintln!("clean up task {:?}: {it:#}", task.id));
+                }
+            })
+        };
+        block_on(join_all(tasks.into_iter().map(remove)));
+        Ok(())
+    })
 }

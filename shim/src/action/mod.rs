@@ -10,7 +10,7 @@ use std::io::{IsTerminal, Read, Write};
 
 use anyhow::{Context, Result};
 
-pub use delete::delete;
+pub use delete::{delete, standby};
 pub use hook::hook;
 pub use info::info;
 pub use start::start;

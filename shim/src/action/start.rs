@@ -12,10 +12,10 @@ use containerd_shim::{Flags, StartOpts};
 use log::LevelFilter;
 use nix::unistd::{self, Pid};
 
-use super::bootstrap::{self, Reply};
+use super::bootstrap;
 use crate::task::bundle::Bundle;
 use crate::task::cgroup;
-use crate::task::daemon;
+use crate::task::daemon::Daemon;
 use crate::task::options::Options;
 use crate::{server, sys};
 
@@ -24,10 +24,8 @@ pub fn start(flags: &Flags) -> Result<()> {
         !flags.id.is_empty() && !flags.namespace.is_empty(),
         "start needs -id and -namespace"
     );
-    let (request, mut reply) = bootstrap::parse(&super::read_input()?, flags);
-    if reply == Reply::Address && daemon::daemon_takes_task_v3() {
-        reply = Reply::Json;
-    }
+    let (request, is_new_form) = bootstrap::parse(&super::read_input()?, flags);
+    let daemon = Daemon::identify(is_new_form);
     let bundle = Bundle::new(std::env::current_dir()?);
     let group = cdi::oci::cri::shim_group(&bundle.config())?;
     let address = request.socket_address(group.as_ref().unwrap_or(&request.id));
@@ -42,10 +40,10 @@ pub fn start(flags: &Flags) -> Result<()> {
             .is_child()
         {
             detach(&bundle, request.debug)?;
-            return server::serve(listener, socket, &request);
+            return server::serve(listener, socket, &request, daemon);
         }
     }
-    super::reply(&reply.encode(&address)?)
+    super::reply(&bootstrap::reply_for(daemon, &address)?)
 }
 
 /// `None` if the pod's server is listening already.

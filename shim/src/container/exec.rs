@@ -1,7 +1,11 @@
 //! Further processes in a container: `kubectl exec`, probes and lifecycle hooks.
+//!
+//! ttrpc cannot cancel a call. A client that gives up on an exec shows it in one of three ways: the
+//! deadline of its `Start` passes, it sends `Delete` during that start, or it removes the FIFOs.
 
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, bail, ensure};
 use containerd_shim::api::ExecProcessRequest;
@@ -10,33 +14,31 @@ use containerd_shim::protos::events::task::{TaskExecAdded, TaskExecStarted};
 use serde_json::{Map, Value};
 
 use super::Container;
-use crate::sys::caller::Caller;
-use crate::task::error;
-use crate::task::io::{self, Io};
+use crate::sys::caller::{Caller, block_on};
 use crate::task::process::{Phase, Process};
+use crate::task::{error, io};
 
-#[derive(Clone)]
 pub struct Exec {
     pub process: Arc<Process>,
     /// The OCI process, as JSON.
-    spec: Arc<[u8]>,
+    json: Vec<u8>,
+    /// Leaves when the client no longer wants the process.
+    client: Caller,
+    discarded: AtomicBool,
 }
 
 impl Container {
-    pub(super) fn exec(&self, exec_id: &str) -> Result<Exec> {
+    pub(super) fn exec(&self, exec_id: &str) -> Result<Arc<Exec>> {
         let exec = self.execs.lock().get(exec_id).cloned();
         exec.ok_or_else(|| error::not_found(format!("process does not exist {exec_id}")))
     }
 
     pub(super) fn exec_processes(&self) -> Vec<Arc<Process>> {
-        self.execs
-            .lock()
-            .values()
-            .map(|exec| exec.process.clone())
-            .collect()
+        let execs = self.execs.lock();
+        execs.values().map(|exec| exec.process.clone()).collect()
     }
 
-    pub fn add_exec(&self, request: &ExecProcessRequest) -> Result<()> {
+    pub fn add_exec(self: &Arc<Self>, request: &ExecProcessRequest) -> Result<()> {
         let ExecProcessRequest {
             exec_id,
             stdin,
@@ -45,28 +47,29 @@ impl Container {
             terminal,
             ..
         } = request;
+        self.engine.runtime()?;
         let mut execs = self.execs.lock();
+        execs
+            .values()
+            .for_each(|exec| self.discard_if_deserted(exec));
         let Entry::Vacant(entry) = execs.entry(exec_id.clone()) else {
             return Err(error::already_exists(format!("id {exec_id}")));
         };
         ensure!(
-            !exec_id.is_empty() && !exec_id.contains('/'),
-            "exec id {exec_id:?} cannot name a pid file; use letters, digits and dashes"
+            !exec_id.is_empty() && exec_id != "init" && !exec_id.contains('/'),
+            "exec id {exec_id:?} cannot name a pid file; use another, of letters, digits and dashes"
         );
         let phase = self.init.phase();
         if self.init.child().is_none() || !matches!(phase, Phase::Created | Phase::Running) {
             bail!("cannot exec in a {} state", phase.name());
         }
-        let spec = self.exec_spec(&request.spec.value, *terminal)?.into();
-        let io = Io::new(
-            Stdio::new(stdin, stdout, stderr, *terminal),
-            exec_id,
-            &self.context.namespace,
-        );
-        entry.insert(Exec {
-            process: Arc::new(Process::new(exec_id, io)),
-            spec,
-        });
+        let io = (self.context).io(Stdio::new(stdin, stdout, stderr, *terminal), exec_id);
+        entry.insert(Arc::new(Exec {
+            process: Arc::new(Process::new(exec_id, io.for_exec())),
+            json: self.edit_process(&request.spec.value, *terminal)?,
+            client: Caller::default(),
+            discarded: AtomicBool::new(false),
+        }));
         let (container_id, exec_id) = (self.id.clone(), exec_id.clone());
         self.context.events.publish(TaskExecAdded {
             container_id,
@@ -76,34 +79,38 @@ impl Container {
         Ok(())
     }
 
-    fn exec_spec(&self, json: &[u8], terminal: bool) -> Result<Vec<u8>> {
-        let mut spec: Map<_, _> =
+    fn edit_process(&self, json: &[u8], terminal: bool) -> Result<Vec<u8>> {
+        let mut process: Map<_, _> =
             serde_json::from_slice(json).context("read the exec's process")?;
-        spec.insert("terminal".into(), terminal.into());
-        let mut spec = Value::Object(spec);
-        self.exec_edits.apply(&mut spec);
-        Ok(serde_json::to_vec(&spec)?)
+        process.insert("terminal".into(), terminal.into());
+        let mut process = Value::Object(process);
+        self.exec_edits.apply(&mut process);
+        Ok(serde_json::to_vec(&process)?)
     }
 
     pub fn start_exec(self: &Arc<Self>, exec_id: &str, caller: &Caller) -> Result<u32> {
-        let Exec { process, spec } = self.exec(exec_id)?;
-        let _turn = process.take_turn();
+        let exec = self.exec(exec_id)?;
+        let Exec {
+            process,
+            json,
+            client,
+            ..
+        } = &*exec;
+        let _turn = process.wait_for_turn(caller)?;
         if process.phase() != Phase::Created {
             bail!("cannot start a {} process", process.phase().name());
         }
+        let starter = caller.clone();
+        let _while_starting = client.leave_on(async move { starter.left().await });
         let launched = if self.init.is_reaped() {
             let cause = format!("container {} init process is not running", self.id);
             Err(error::failed_precondition(cause))
         } else {
-            self.shortcuts.expect_exec();
-            let exec = |ends| self.runc.exec(exec_id, &spec, ends, caller);
-            process.launch(&self.bundle, self.io_owner, caller, exec)
+            self.engine.runtime()?.exec(process, json, client)
         };
-        let pid = launched
-            .inspect_err(|_| process.set_phase(Phase::Abandoned))?
-            .pid();
+        launched.inspect_err(|_| process.set_phase(Phase::Abandoned))?;
         process.set_phase(Phase::Running);
-        let (container_id, exec_id) = (self.id.clone(), exec_id.into());
+        let (container_id, exec_id, pid) = (self.id.clone(), exec_id.into(), process.pid());
         self.context.events.publish(TaskExecStarted {
             container_id,
             exec_id,
@@ -111,31 +118,73 @@ impl Container {
             ..Default::default()
         });
         self.supervise_exec(process.clone());
+        if caller.has_left() || client.has_left() {
+            client.leave();
+            process.child().inspect(|child| child.kill_group());
+        }
+        self.discard_if_deserted(&exec);
         Ok(pid)
     }
 
     /// Blocks while the exec is starting.
-    pub fn kill_exec(&self, exec_id: &str, signal: u32) -> Result<()> {
-        let process = self.exec(exec_id)?.process;
-        let _turn = process.take_turn();
+    pub fn kill_exec(&self, exec_id: &str, signal: u32, caller: &Caller) -> Result<()> {
+        let process = &self.exec(exec_id)?.process;
+        let _turn = process.wait_for_turn(caller)?;
         process.signal(signal)
     }
 
     /// Blocks.
     pub fn delete_exec(&self, exec_id: &str) -> Result<()> {
-        let process = self.exec(exec_id)?.process;
+        let exec = self.exec(exec_id)?;
+        if exec.process.phase() == Phase::Running && !exec.client.has_left() {
+            bail!("cannot delete a running process");
+        }
+        self.remove_exec(&exec)
+    }
+
+    /// Ends the process if it is still starting or running. Blocks.
+    fn remove_exec(
+        &self,
+        Exec {
+            process, client, ..
+        }: &Exec,
+    ) -> Result<()> {
+        client.leave();
         let turn = process.take_turn();
-        match process.phase() {
-            Phase::Running => bail!("cannot delete a running process"),
-            Phase::Created => process.set_phase(Phase::Abandoned),
-            _ => {}
+        match (process.phase(), process.child()) {
+            (Phase::Created, _) => process.set_phase(Phase::Abandoned),
+            (_, child) => drop(child.inspect(|child| child.kill_group())),
         }
         drop(turn);
-        io::finish([&process.io]);
-        let _ = std::fs::remove_file(self.bundle.pid_file(exec_id));
-        self.execs
-            .lock()
-            .retain(|_, exec| !Arc::ptr_eq(&exec.process, &process));
+        let ended = async {
+            process.over().await;
+            Ok(())
+        };
+        block_on(Caller::for_cleanup().limit(ended)).context("end the exec's process")?;
+        if self.is_deserted(process) {
+            process.io.close();
+        } else {
+            io::finish([&process.io]);
+        }
+        let mut execs = self.execs.lock();
+        if let Entry::Occupied(entry) = execs.entry(process.exec_id.clone())
+            && Arc::ptr_eq(&entry.get().process, process)
+        {
+            let _ = std::fs::remove_file(self.bundle.pid_file(entry.key()));
+            entry.remove();
+        }
         Ok(())
+    }
+
+    /// CRI removes an exec's FIFOs after its `Delete`, or when it has given up and may send none.
+    fn is_deserted(&self, process: &Process) -> bool {
+        self.in_pod && process.io.fifos_are_removed()
+    }
+
+    pub(super) fn discard_if_deserted(self: &Arc<Self>, exec: &Arc<Exec>) {
+        if self.is_deserted(&exec.process) && !exec.discarded.swap(true, Ordering::Relaxed) {
+            let (container, exec) = (self.clone(), exec.clone());
+            tokio::task::spawn_blocking(move || error::or_warn(container.remove_exec(&exec)));
+        }
     }
 }

@@ -51,8 +51,9 @@ impl Container {
 
         // Wait for a `Start` that is under way, whose event must come first.
         let _turn = self.init.take_turn();
-        if self.init.phase() == Phase::Paused {
-            or_warn(self.runc.resume(&Caller::for_cleanup()));
+        let runc = self.engine.runtime().ok().map(|engine| &engine.runc);
+        if let (Some(runc), Phase::Paused) = (runc, self.init.phase()) {
+            or_warn(runc.resume(&Caller::for_cleanup()));
         }
         // No exec starts from now on, and those that are starting finish doing so.
         let mut execs = self.exec_processes();
@@ -60,8 +61,8 @@ impl Container {
             let _turn = exec.take_turn();
             exec.child().is_some()
         });
-        if !self.facts.own_pid_namespace {
-            or_warn(self.runc.kill_all(&Caller::for_cleanup()));
+        if let (Some(runc), false) = (runc, self.facts.own_pid_namespace) {
+            or_warn(runc.kill_all(&Caller::for_cleanup()));
         }
         for exec in execs {
             exec.child().inspect(|child| child.kill());

@@ -7,57 +7,68 @@ mod create;
 mod devices;
 mod exec;
 mod exit;
+mod reload;
+mod standby;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
+use cdi::oci::ConfigFacts;
 use containerd_shim::api::Status;
+use containerd_shim::io::Stdio;
 use containerd_shim::protos::api::ProcessInfo;
 use containerd_shim::protos::events::task::{TaskDelete, TaskPaused, TaskResumed, TaskStart};
 use containerd_shim::protos::shim::oci::ProcessDetails;
 use parking_lot::{Mutex, RwLock};
 
-use crate::engine::runc::Shortcuts;
-use crate::engine::runc::{Restore, Runc};
+use crate::engine::Engine;
 use crate::sys::caller::{Caller, block_on};
 use crate::task::bundle::Bundle;
 use crate::task::cgroup::{Cgroup, OomWatch};
+use crate::task::daemon::Daemon;
 use crate::task::events::Events;
-use crate::task::io::{self, Owner};
+use crate::task::io::{self, Io};
 use crate::task::message::{self, Any};
 use crate::task::process::{Phase, Process};
 use crate::task::{error, rootfs};
-use cdi::oci::ConfigFacts;
+use devices::report_hook_warnings;
 use exec::Exec;
+use reload::Reload;
+pub use standby::{Charge, STANDBY_ACTION, Standby};
 
 /// What all containers of the pod share.
 pub struct PodContext {
     pub namespace: String,
     pub program: PathBuf,
+    pub daemon: Daemon,
     pub events: Events,
+    pub standby: Standby,
+}
+
+impl PodContext {
+    fn io(&self, names: Stdio, id: &str) -> Io {
+        Io::new(names, id, &self.namespace, self.daemon)
+    }
 }
 
 pub struct Container {
     pub id: String,
     pub bundle: Bundle,
     pub init: Arc<Process>,
+    pub reload: Reload,
     context: Arc<PodContext>,
-    runc: Runc,
+    engine: Engine,
     facts: ConfigFacts,
-    shortcuts: Shortcuts,
-    io_owner: Owner,
-    /// containerd builds an exec from its own copy of the spec, which lacks our edits.
+    /// Whether containerd's CRI plugin is the client.
+    in_pod: bool,
+    marks_clean_delete: bool,
+    /// containerd builds an exec from its own copy of the config, which lacks the plan's edits.
     exec_edits: cdi::ProcessEdits,
-    execs: Mutex<BTreeMap<String, Exec>>,
-    /// Set when `Start` is to restore a checkpoint; no process exists before then.
-    restore: Option<Restore>,
+    execs: Mutex<BTreeMap<String, Arc<Exec>>>,
     cgroup: OnceLock<Cgroup>,
     oom: Mutex<Option<OomWatch>>,
-    /// Set by a new connection, and cleared by the `Pids` that a restarted containerd sends first.
-    reconnected: AtomicBool,
     /// Each kill holds it for reading, so a delete waits for those under way. containerd closes the
     /// connection after a delete, which would fail them, and with them `StopPodSandbox`.
     deleted: RwLock<bool>,
@@ -66,12 +77,10 @@ pub struct Container {
 impl Container {
     /// The init for an empty `exec_id`.
     pub fn process(&self, exec_id: &str) -> Result<Arc<Process>> {
-        // A call on a process means that containerd is past its reload.
-        self.reconnected.store(false, Ordering::Relaxed);
         if exec_id.is_empty() {
             Ok(self.init.clone())
         } else {
-            Ok(self.exec(exec_id)?.process)
+            Ok(self.exec(exec_id)?.process.clone())
         }
     }
 
@@ -83,22 +92,37 @@ impl Container {
         }
     }
 
-    pub fn status_of(&self, process: &Process) -> Status {
+    /// For the answer to `State`.
+    pub fn report_status(self: &Arc<Self>, process: &Process) -> Status {
+        let phase = process.phase();
+        let exec = self.execs.lock().get(&process.exec_id).cloned();
+        match exec {
+            None if process.exec_id.is_empty() => self.reload.told(phase.is_over()),
+            // This answer keeps CRI from deleting an exec that it has given up.
+            Some(exec) if phase == Phase::Running => self.discard_if_deserted(&exec),
+            _ => {}
+        }
         match self.init.phase() {
             frozen @ (Phase::Pausing | Phase::Paused) => frozen.status(),
-            _ => process.phase().status(),
+            _ => phase.status(),
         }
     }
 
     pub fn start(self: &Arc<Self>, caller: &Caller) -> Result<u32> {
-        let _turn = self.init.take_turn();
-        match (self.init.phase(), &self.restore) {
-            (Phase::Created, Some(restore)) => self.restore(restore, caller)?,
-            (Phase::Created, None) => match self.shortcuts.start(&self.init, caller) {
-                Some(outcome) => outcome?,
-                None => self.runc.start(caller)?,
-            },
-            (phase, _) => bail!("cannot start a {} process", phase.name()),
+        let _turn = self.init.wait_for_turn(caller)?;
+        if self.init.phase() != Phase::Created {
+            bail!("cannot start a {} process", self.init.phase().name());
+        }
+        if self.init.child().is_some() {
+            self.engine.start(&self.init, caller)?;
+        } else {
+            // A restore makes the process only now.
+            report_hook_warnings(
+                &self.id,
+                &self.bundle,
+                self.engine.start(&self.init, caller),
+            )?;
+            self.supervise_init();
         }
         self.init.set_phase(Phase::Running);
         let (container_id, pid) = (self.id.clone(), self.init.pid());
@@ -119,20 +143,28 @@ impl Container {
         if let (Some(oom), libc::SIGKILL) = (&*self.oom.lock(), signal.cast_signed()) {
             oom.expect_kill();
         }
-        let direct = self.shortcuts.kill(&self.init, signal, all);
-        direct.unwrap_or_else(|| self.runc.kill(signal, all, caller))
+        if self.init.phase().is_over() {
+            // CRI's last call before it closes the FIFOs, also for an exit while it was down.
+            self.init.io.let_reader_catch_up();
+        }
+        self.engine.kill(&self.init, signal, all, caller)
     }
 
     pub fn pause(&self, caller: &Caller) -> Result<()> {
-        let _turn = self.init.take_turn();
+        let runc = &self.engine.runtime()?.runc;
+        let _turn = self.init.wait_for_turn(caller)?;
         match self.init.phase() {
             Phase::Running => self.init.set_phase(Phase::Pausing),
             Phase::Created => bail!("cannot pause task in created state"),
             phase => bail!("cannot pause a {} container", phase.name()),
         }
-        self.runc
-            .pause(caller)
-            .inspect_err(|_| self.init.set_phase(Phase::Running))?;
+        runc.pause(caller).inspect_err(|_| {
+            if caller.has_left() {
+                // The runtime may have been killed with the cgroup frozen.
+                let _ = runc.resume(&Caller::for_cleanup());
+            }
+            self.init.set_phase(Phase::Running);
+        })?;
         self.init.set_phase(Phase::Paused);
         self.context.events.publish(TaskPaused {
             container_id: self.id.clone(),
@@ -142,9 +174,10 @@ impl Container {
     }
 
     pub fn resume(&self, caller: &Caller) -> Result<()> {
-        let _turn = self.init.take_turn();
+        let runc = &self.engine.runtime()?.runc;
+        let _turn = self.init.wait_for_turn(caller)?;
         match self.init.phase() {
-            Phase::Paused => self.runc.resume(caller)?,
+            Phase::Paused => runc.resume(caller)?,
             Phase::Created => bail!("cannot resume task in created state"),
             Phase::Running => bail!("cannot resume a running process"),
             phase => bail!("cannot resume a {} container", phase.name()),
@@ -158,15 +191,11 @@ impl Container {
     }
 
     pub fn update(&self, resources: &[u8], caller: &Caller) -> Result<()> {
-        let _turn = self.init.take_turn();
+        let _turn = self.init.wait_for_turn(caller)?;
         if self.init.phase().is_over() {
             bail!("cannot update a stopped container");
         }
-        self.runc.update(resources, caller)
-    }
-
-    pub fn note_new_connection(&self) {
-        self.reconnected.store(true, Ordering::Relaxed);
+        self.engine.runtime()?.update(resources, caller)
     }
 
     pub fn pids(&self, caller: &Caller) -> Result<Vec<ProcessInfo>> {
@@ -188,12 +217,9 @@ impl Container {
                 ..Default::default()
             }
         };
-        let reloading = self.reconnected.swap(false, Ordering::Relaxed);
-        let pids = match (self.runc.pids(caller), self.init.child()) {
+        let pids = match (self.engine.pids(caller), self.init.child()) {
             (Ok(pids), _) if !pids.is_empty() => pids,
-            // A restarted containerd discards a task for which it gets no pid, with its exit code
-            // and its last output.
-            (_, Some(init)) if reloading => vec![init.pid()],
+            (_, Some(init)) if self.reload.needs_a_pid() => vec![init.pid()],
             (pids, _) => pids?,
         };
         Ok(pids.into_iter().map(describe).collect())
@@ -210,17 +236,15 @@ impl Container {
 
     /// Can be repeated after a failure.
     pub fn delete(&self, caller: &Caller) -> Result<()> {
-        self.stop_if_never_started()?;
-        let _turn = self.init.take_turn();
+        self.stop_if_never_started(caller)?;
+        let _turn = self.init.wait_for_turn(caller)?;
         if *self.deleted.read() {
             return Err(error::not_found(format!(
                 "container {:?} is deleted already",
                 self.id
             )));
         }
-        let direct = self.shortcuts.delete(&self.init);
-        let removed =
-            direct.unwrap_or_else(|| self.runc.delete(caller).context("failed to delete task"));
+        let removed = self.engine.delete(caller);
         let mut processes = self.exec_processes();
         for exec in processes.iter().filter(|exec| !exec.phase().is_over()) {
             exec.set_phase(Phase::Abandoned);
@@ -229,9 +253,15 @@ impl Container {
         io::finish(processes.iter().map(|process| &process.io));
         removed.and(rootfs::unmount(&self.bundle))?;
 
+        let PodContext {
+            standby, namespace, ..
+        } = &*self.context;
+        error::or_warn(standby.take_over_from(&self.bundle, namespace));
         *self.deleted.write() = true;
         self.bundle.forget_joining();
-        self.shortcuts.remember_clean_delete(&self.bundle);
+        if self.marks_clean_delete {
+            self.bundle.mark_deleted();
+        }
         let (exit_status, exited_at) = self.init.exit_fields();
         let (container_id, pid) = (self.id.clone(), self.init.pid());
         let event = TaskDelete {
@@ -246,8 +276,8 @@ impl Container {
     }
 
     /// So that the exit of a task that was only created is reported before its deletion.
-    fn stop_if_never_started(&self) -> Result<()> {
-        let turn = self.init.take_turn();
+    fn stop_if_never_started(&self, caller: &Caller) -> Result<()> {
+        let turn = self.init.wait_for_turn(caller)?;
         match (self.init.phase(), self.init.child()) {
             (Phase::Created, Some(child)) => child.kill(),
             (Phase::Created, None) => self.init.set_phase(Phase::Abandoned),

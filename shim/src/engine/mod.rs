@@ -1,3 +1,113 @@
-//! What makes, starts, kills and deletes a container.
+//! What makes, starts, kills and deletes a container. It is chosen once, when the container is made.
 
+mod leftover;
+mod order;
 pub mod runc;
+mod sandbox;
+
+use anyhow::Result;
+
+use crate::sys::caller::Caller;
+use crate::task::error;
+use crate::task::process::Process;
+use crate::task::record::EngineKind;
+pub use leftover::remove_by_force;
+pub use order::{Order, Restore};
+use runc::RuntimeEngine;
+use sandbox::{Holder, Sandbox};
+
+/// Every method blocks.
+pub enum Engine {
+    Runtime(Box<RuntimeEngine>),
+    /// A pod's pause process, which the shim has made itself.
+    Sandbox(Sandbox),
+}
+
+/// The engine that is to be tried first. Choosing changes nothing on the node.
+pub struct Choice(Option<Holder>);
+
+impl Choice {
+    pub fn new(order: &Order, init: &Process) -> Self {
+        if !order.settings.sandbox_shortcut || !order.config.cri().is_sandbox() {
+            return Self(None);
+        }
+        let holder = Holder::new(order, &init.io.names);
+        Self(holder.inspect_err(|cause| log_fallback(order, cause)).ok())
+    }
+
+    pub fn kind(&self) -> EngineKind {
+        match self.0 {
+            Some(_) => EngineKind::Sandbox,
+            None => EngineKind::Runtime,
+        }
+    }
+
+    /// Makes the container on its mounted root. `record` is called before another engine is tried.
+    pub fn create(
+        self,
+        order: &Order,
+        init: &Process,
+        record: impl FnOnce(EngineKind) -> Result<()>,
+        caller: &Caller,
+    ) -> Result<Engine> {
+        if let Some(holder) = self.0 {
+            match Sandbox::create(holder, order.bundle, init, caller) {
+                Ok(sandbox) => return Ok(Engine::Sandbox(sandbox)),
+                Err(cause) if caller.has_left() => return Err(cause),
+                Err(cause) => log_fallback(order, &cause),
+            }
+            record(EngineKind::Runtime)?;
+        }
+        Ok(Engine::Runtime(
+            RuntimeEngine::create(order, init, caller)?.into(),
+        ))
+    }
+}
+
+fn log_fallback(order: &Order, cause: &anyhow::Error) {
+    log::info!(container = order.id; "the runtime makes this sandbox: {cause:#}");
+}
+
+impl Engine {
+    /// Only a restore is given up when its caller leaves: half a start cannot be undone.
+    pub fn start(&self, init: &Process, caller: &Caller) -> Result<()> {
+        match self {
+            Self::Runtime(engine) => engine.start(init, caller),
+            Self::Sandbox(_) => Sandbox::start(init),
+        }
+    }
+
+    pub fn kill(&self, init: &Process, signal: u32, all: bool, caller: &Caller) -> Result<()> {
+        match self {
+            Self::Runtime(engine) => engine.kill(init, signal, all, caller),
+            Self::Sandbox(_) => init.signal_as_init(signal, all),
+        }
+    }
+
+    pub fn pids(&self, caller: &Caller) -> Result<Vec<u32>> {
+        match self {
+            Self::Runtime(engine) => engine.runc.pids(caller),
+            Self::Sandbox(sandbox) => sandbox.cgroup.processes(),
+        }
+    }
+
+    /// For a container whose init is dead. It can be repeated after a failure.
+    pub fn delete(&self, caller: &Caller) -> Result<()> {
+        match self {
+            Self::Runtime(engine) => engine.delete(caller),
+            Self::Sandbox(sandbox) => sandbox.cgroup.remove(&Caller::for_cleanup()),
+        }
+    }
+
+    /// For all else, such as `exec` and `pause`, which only the runtime can do.
+    pub fn runtime(&self) -> Result<&RuntimeEngine> {
+        match self {
+            Self::Runtime(engine) => Ok(engine),
+            Self::Sandbox(_) => Err(error::unimplemented(format!(
+                "this sandbox was made without the runtime, so it can only be started, signalled \
+                 and deleted; set sandbox-shortcut = false in {} and create the pod again",
+                cdi::Settings::PATH
+            ))),
+        }
+    }
+}

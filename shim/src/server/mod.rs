@@ -18,8 +18,9 @@ use nix::unistd::{getegid, geteuid};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::container::PodContext;
+use crate::container::{PodContext, Standby};
 use crate::sys;
+use crate::task::daemon::Daemon;
 use crate::task::events::Events;
 use pod::Pod;
 use service::Service;
@@ -27,6 +28,8 @@ use service::Service;
 /// The two versions have the same methods and messages.
 const SERVICE_NAMES: [&str; 2] = ["containerd.task.v2.Task", "containerd.task.v3.Task"];
 const POOL_THREAD_LINGER: Duration = Duration::from_millis(250);
+/// More than containerd has calls under way, so that a `Kill` never queues behind stuck ones.
+const MAX_POOL_THREADS: usize = 1 << 16;
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 pub fn socket_path(address: &str) -> &Path {
@@ -34,26 +37,39 @@ pub fn socket_path(address: &str) -> &Path {
 }
 
 /// Serves until the pod is gone, and ends the process.
-pub fn serve(listener: StdListener, socket: &Path, request: &StartOpts) -> Result<()> {
+pub fn serve(
+    listener: StdListener,
+    socket: &Path,
+    request: &StartOpts,
+    daemon: Daemon,
+) -> Result<()> {
     nix::sys::prctl::set_child_subreaper(true)?;
     sys::raise_file_limit()?;
     sys::use_one_heap();
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_io_events_per_tick(64)
+        .max_blocking_threads(MAX_POOL_THREADS)
         .thread_keep_alive(POOL_THREAD_LINGER)
         .on_thread_stop(sys::trim_heap)
         .build()?;
-    runtime.block_on(run(listener, socket, request))?;
+    runtime.block_on(run(listener, socket, request, daemon))?;
     // Dropping the runtime would wait for pool threads, and one may be stuck in the kernel.
     std::process::exit(0)
 }
 
-async fn run(listener: StdListener, socket: &Path, request: &StartOpts) -> Result<()> {
+async fn run(
+    listener: StdListener,
+    socket: &Path,
+    request: &StartOpts,
+    daemon: Daemon,
+) -> Result<()> {
     let pod = Arc::new(Pod::new(PodContext {
         namespace: request.namespace.clone(),
         program: own_path()?,
+        daemon,
         events: Events::start(&request.ttrpc_address, &request.namespace),
+        standby: Standby::default(),
     }));
     let service = Arc::new(Service(pod.clone()));
     let services = SERVICE_NAMES.into_iter().flat_map(|name| {
@@ -91,23 +107,28 @@ fn own_path() -> Result<PathBuf> {
 
 fn connections(listener: StdListener, pod: Arc<Pod>) -> Result<Listener> {
     listener.set_nonblocking(true)?;
-    let state = (UnixListener::from_std(listener)?, pod);
-    Ok(Listener::new(futures::stream::unfold(
-        state,
-        |(listener, pod)| async {
-            let stream = accept(&listener).await;
-            pod.note_new_connection();
-            Some((Ok(stream), (listener, pod)))
-        },
-    )))
+    let state = (UnixListener::from_std(listener)?, pod, None);
+    let next = |(listener, pod, mut daemon): (UnixListener, Arc<Pod>, Option<u32>)| async move {
+        let (stream, peer) = accept(&listener).await;
+        // The `start` and `delete` actions connect too, so another pid alone proves no restart.
+        let restarted = daemon.take_if(|pid| sys::kill(*pid, 0).is_err()).is_some();
+        pod.note_new_connection(restarted);
+        Some((Ok(stream), (listener, pod, daemon.or(peer))))
+    };
+    Ok(Listener::new(futures::stream::unfold(state, next)))
 }
 
-async fn accept(listener: &UnixListener) -> UnixStream {
+/// Gives the peer's pid too.
+async fn accept(listener: &UnixListener) -> (UnixStream, Option<u32>) {
     let ours = (geteuid().as_raw(), getegid().as_raw());
     loop {
-        match listener.accept().await {
-            Ok((stream, _)) if stream.peer_cred().is_ok_and(|p| (p.uid(), p.gid()) == ours) => {
-                return stream;
+        match listener
+            .accept()
+            .await
+            .and_then(|(stream, _)| Ok((stream.peer_cred()?, stream)))
+        {
+            Ok((peer, stream)) if (peer.uid(), peer.gid()) == ours => {
+                return (stream, peer.pid().map(i32::cast_unsigned));
             }
             Ok(_) => log::warn!("refused a connection from another user"),
             Err(error) => {

@@ -88,7 +88,12 @@ impl Pod {
     }
 
     pub fn remove(&self, id: &str) {
-        self.edit(|members| members.slots.remove(id));
+        self.edit(|members| {
+            members.slots.remove(id);
+            if members.slots.is_empty() {
+                self.context.standby.dismiss();
+            }
+        });
     }
 
     /// Does nothing while a container remains.
@@ -97,11 +102,11 @@ impl Pod {
     }
 
     /// As an edit, this also restarts the wait of an empty pod, for which a create is on its way.
-    pub fn note_new_connection(&self) {
+    pub fn note_new_connection(&self, daemon_restarted: bool) {
         self.edit(|members| {
             for slot in members.slots.values() {
-                if let Slot::Ready(container) = slot {
-                    container.note_new_connection();
+                if let (Slot::Ready(container), true) = (slot, daemon_restarted) {
+                    container.reload.begin();
                 }
             }
         });

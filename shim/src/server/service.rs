@@ -102,7 +102,7 @@ impl Task for Service {
             id: container.id_of(&process).into(),
             bundle: container.bundle.path().to_string_lossy().into(),
             pid: process.pid(),
-            status: container.status_of(&process).into(),
+            status: container.report_status(&process).into(),
             stdin: stdio.stdin,
             stdout: stdio.stdout,
             stderr: stdio.stderr,
@@ -114,7 +114,11 @@ impl Task for Service {
     }
 
     async fn wait(&self, _: &TtrpcContext, request: WaitRequest) -> TtrpcResult<WaitResponse> {
-        let (_, process) = self.process(&request.id, &request.exec_id)?;
+        let (container, process) = self.process(&request.id, &request.exec_id)?;
+        if request.exec_id.is_empty() {
+            container.reload.settled().await;
+        }
+        drop(container);
         process.over().await;
         let (exit_status, exited_at) = process.exit_fields();
         Ok(WaitResponse {
@@ -134,7 +138,7 @@ impl Task for Service {
         } = request;
         let kill = self.on_container(&id, move |container, caller| match exec_id.as_str() {
             "" => container.kill(signal, all, caller),
-            exec_id => container.kill_exec(exec_id, signal),
+            exec_id => container.kill_exec(exec_id, signal, caller),
         });
         kill.await.map(empty)
     }

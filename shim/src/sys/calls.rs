@@ -1,4 +1,4 @@
-//! System calls that no library offers safely. All of the shim's `unsafe` is here.
+//! System calls that no library offers safely.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -10,9 +10,9 @@ use std::sync::OnceLock;
 
 use nix::errno::Errno;
 use nix::sched::{CloneFlags, unshare};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
 use nix::unistd::{ForkResult, getpid, getppid};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -28,22 +28,24 @@ pub fn kill(pid: u32, signal: u32) -> nix::Result<()> {
     Errno::result(unsafe { libc::kill(pid.cast_signed(), signal.cast_signed()) }).map(drop)
 }
 
-static INHERITED_FILE_LIMIT: OnceLock<(u64, u64)> = OnceLock::new();
+static INHERITED_FILE_LIMIT: OnceLock<Rlimit> = OnceLock::new();
 
 /// Lifts the usual soft limit of 1024 descriptors, which 170 execs would use up.
-pub fn raise_file_limit() -> nix::Result<()> {
-    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    INHERITED_FILE_LIMIT.get_or_init(|| (soft, hard));
-    setrlimit(Resource::RLIMIT_NOFILE, hard, hard)
+pub fn raise_file_limit() -> rustix::io::Result<()> {
+    let Rlimit { maximum, .. } = *INHERITED_FILE_LIMIT.get_or_init(|| getrlimit(Resource::Nofile));
+    let current = maximum;
+    setrlimit(Resource::Nofile, Rlimit { current, maximum })
 }
 
 /// Gives the child the limit that the shim was started with, since containers inherit it.
 pub fn restore_file_limit(command: &mut Command) {
-    let Some(&(soft, hard)) = INHERITED_FILE_LIMIT.get() else {
-        return;
-    };
     // SAFETY: the closure makes one system call and allocates nothing.
-    unsafe { command.pre_exec(move || Ok(setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?)) };
+    unsafe { command.pre_exec(|| Ok(restore_own_file_limit()?)) };
+}
+
+pub fn restore_own_file_limit() -> rustix::io::Result<()> {
+    let limit = INHERITED_FILE_LIMIT.get();
+    limit.map_or(Ok(()), |&limit| setrlimit(Resource::Nofile, limit))
 }
 
 /// Has the kernel kill the child when the *thread* that spawns it ends.
@@ -106,11 +108,18 @@ pub fn idmap_tree(tree: BorrowedFd, namespace: BorrowedFd, read_only: bool) -> n
 }
 
 nix::ioctl_write_int_bad!(loop_set_fd, 0x4C00);
+nix::ioctl_write_int_bad!(loop_set_direct_io, 0x4C08);
 nix::ioctl_none_bad!(loop_clear_fd, 0x4C01);
 
 pub fn attach_loop(device: &File, backing: &File) -> io::Result<()> {
     // SAFETY: `LOOP_SET_FD` takes a descriptor by value and touches no memory of ours.
     unsafe { loop_set_fd(device.as_raw_fd(), backing.as_raw_fd()) }?;
+    Ok(())
+}
+
+pub fn use_direct_io(device: &File) -> io::Result<()> {
+    // SAFETY: `LOOP_SET_DIRECT_IO` takes a flag by value and touches no memory of ours.
+    unsafe { loop_set_direct_io(device.as_raw_fd(), 1) }?;
     Ok(())
 }
 

@@ -9,9 +9,9 @@ use std::time::Duration;
 use rustix::fs::{MemfdFlags, memfd_create};
 use tokio::time::timeout;
 
-use crate::sys;
-use crate::sys::caller::{Caller, block_on};
-use crate::sys::reaper::{self, Child};
+use super::caller::{Caller, block_on};
+use super::calls;
+use super::reaper::{self, Child};
 
 /// How long a program may go on after its caller has left. Stopping runc halfway leaves more to
 /// clean up than letting it finish.
@@ -31,7 +31,7 @@ pub fn run(command: Command, caller: &Caller) -> io::Result<u32> {
 /// `overdue` ends when the program is to be stopped, and says why.
 fn run_until(mut command: Command, overdue: impl Future<Output = String>) -> io::Result<u32> {
     // This thread stays until the child is gone, so the signal comes only if the shim dies.
-    sys::die_with_spawning_thread(&mut command);
+    calls::die_with_spawning_thread(&mut command);
     let child = reaper::spawn(command)?;
     block_on(async {
         tokio::select! {
@@ -98,7 +98,7 @@ pub fn memory_file(contents: &[u8]) -> io::Result<File> {
     Ok(file)
 }
 
-fn contents(mut file: File) -> io::Result<Vec<u8>> {
+pub fn contents(mut file: File) -> io::Result<Vec<u8>> {
     let mut contents = Vec::new();
     file.rewind()?;
     file.take(MAX_OUTPUT).read_to_end(&mut contents)?;
@@ -127,7 +127,7 @@ fn kill_descendants(pid: u32) {
             .filter_map(|pid| pid.parse().ok())
         {
             kill_descendants(child);
-            let _ = sys::kill(child, libc::SIGKILL as u32);
+            let _ = calls::kill(child, libc::SIGKILL as u32);
         }
     }
 }

@@ -9,37 +9,36 @@ use std::process::Command;
 use std::time::SystemTime;
 
 use nix::errno::Errno;
+use nix::sched::CloneFlags;
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
 use parking_lot::{Condvar, Mutex, RwLock};
 use rustix::process::{WaitId, WaitIdOptions, WaitOptions, WaitStatus, wait, waitid};
 use tokio::sync::watch;
 
-use crate::sys;
+use super::calls;
+use super::clone::clone_process;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Exit {
     /// The exit code, or 128 plus the number of the fatal signal.
     pub status: u32,
+    /// Tells SIGKILL from the exit code that reads the same.
+    pub was_killed: bool,
     pub at: SystemTime,
 }
 
 impl Exit {
     pub const KILLED: u32 = 128 + libc::SIGKILL as u32;
 
-    pub fn now(status: u32) -> Self {
+    fn of(status: WaitStatus) -> Self {
+        let signal = status.terminating_signal();
+        let code = signal.map(|signal| 128 + signal).or(status.exit_status());
         Self {
-            status,
+            status: code.unwrap_or(255).cast_unsigned(),
+            was_killed: signal == Some(libc::SIGKILL),
             at: SystemTime::now(),
         }
-    }
-
-    fn of(status: WaitStatus) -> Self {
-        let signalled = status.terminating_signal().map(|signal| 128 + signal);
-        Self::now(
-            signalled
-                .or(status.exit_status())
-                .unwrap_or(255)
-                .cast_unsigned(),
-        )
     }
 }
 
@@ -61,12 +60,21 @@ static SPAWNED: Condvar = Condvar::new();
 /// `Command::spawn` waits for a child that could not exec, and panics if we took it first.
 static SPAWNING: RwLock<()> = RwLock::new(());
 
-/// Starts a program. Nothing else in the shim may spawn, or wait for, a process.
+/// Starts a program. Nothing outside this file may start, or wait for, a process.
 pub fn spawn(mut command: Command) -> io::Result<Child> {
+    calls::restore_file_limit(&mut command);
+    start(|| Ok(command.spawn()?.id()))
+}
+
+/// Runs `child`, which must neither allocate nor take a lock, in a copy of this thread.
+pub fn clone(namespaces: CloneFlags, child: impl FnOnce()) -> io::Result<Child> {
+    start(|| clone_process(namespaces, child))
+}
+
+fn start(process: impl FnOnce() -> io::Result<u32>) -> io::Result<Child> {
     start_reaping()?;
-    sys::restore_file_limit(&mut command);
     let _spawning = SPAWNING.read();
-    let pid = command.spawn()?.id();
+    let pid = process()?;
     let mut table = TABLE.lock();
     table.spawns += 1;
     SPAWNED.notify_one();
@@ -180,13 +188,23 @@ impl Child {
         if self.has_exited() {
             Err(Errno::ESRCH)
         } else {
-            sys::kill(self.pid, signal)
+            calls::kill(self.pid, signal)
         }
     }
 
     pub fn kill(&self) {
         // The only possible failure is that it is dead already.
         let _ = self.signal(libc::SIGKILL as u32);
+    }
+
+    /// Also kills what it has started: a runtime makes each exec the leader of a process group.
+    pub fn kill_group(&self) {
+        let not_reaping = TABLE.lock();
+        if !self.has_exited() {
+            let _ = killpg(Pid::from_raw(self.pid.cast_signed()), Signal::SIGKILL);
+        }
+        drop(not_reaping);
+        self.kill();
     }
 }
 
@@ -216,7 +234,12 @@ mod tests {
     #[test]
     fn an_exit_before_the_claim_is_kept() {
         let adoption = Adoption::begin();
-        TABLE.lock().record(u32::MAX, Exit::now(3));
+        let exit = Exit {
+            status: 3,
+            was_killed: false,
+            at: SystemTime::now(),
+        };
+        TABLE.lock().record(u32::MAX, exit);
         assert!(adoption.claim(u32::MAX).has_exited());
     }
 
@@ -224,7 +247,7 @@ mod tests {
     fn a_program_that_cannot_start_is_an_error() {
         for _ in 0..50 {
             let mut command = Command::new("/no/such/program");
-            sys::die_with_spawning_thread(&mut command);
+            calls::die_with_spawning_thread(&mut command);
             assert_eq!(
                 spawn(command).err().map(|e| e.kind()),
                 Some(io::ErrorKind::NotFound)

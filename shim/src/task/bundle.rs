@@ -6,23 +6,26 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use cdi::oci::bundle::{CONFIG, ROOTFS, SHIM_PATH, sandbox_of};
+use serde::{Deserialize, Serialize};
 
-use crate::task::options::Options;
+use super::record::Record;
 
-const OPTIONS: &str = containerd_shim::util::OPTIONS_FILE_NAME;
+const RECORD: &str = containerd_shim::util::OPTIONS_FILE_NAME;
 const RUNTIME: &str = containerd_shim::util::RUNTIME_FILE_NAME;
 const ADDRESS: &str = "address";
-/// Before the id, in the name of a link to a joined container's options.
+const DELETED: &str = "deleted";
+/// Before the id, in the name of a link to a joined container's record.
 const JOINED: &str = "joined-";
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Bundle(PathBuf);
 
-/// What the `delete` action knows of a task.
+/// All that it takes to remove a task by force, even once its bundle is gone.
+#[derive(Serialize, Deserialize)]
 pub struct Leftover {
     pub id: String,
     pub bundle: Bundle,
-    pub options: Result<Option<Options>>,
+    pub record: Record,
 }
 
 impl Bundle {
@@ -42,16 +45,13 @@ impl Bundle {
         self.0.join(ROOTFS)
     }
 
-    pub fn runc_log(&self) -> PathBuf {
-        self.0.join("log.json")
-    }
-
     /// The init process's, for an empty `exec_id`.
     pub fn pid_file(&self, exec_id: &str) -> PathBuf {
-        self.0.join(format!(
-            "{}.pid",
-            if exec_id.is_empty() { "init" } else { exec_id }
-        ))
+        self.0.join(pid_file_name(exec_id))
+    }
+
+    pub fn write_init_pid(&self, pid: u32) -> Result<()> {
+        self.write(&pid_file_name(""), pid.to_string().as_bytes())
     }
 
     pub fn read_pid(&self, exec_id: &str) -> Result<u32> {
@@ -65,15 +65,23 @@ impl Bundle {
         read().with_context(|| format!("read the pid that the runtime wrote to {path:?}"))
     }
 
-    /// Stores what a later `delete` needs in order to find the container.
-    pub fn write_options(&self, options: &Options) -> Result<()> {
-        self.write(OPTIONS, &serde_json::to_vec(options)?)?;
-        self.write(RUNTIME, options.binary_name.as_bytes())
+    pub fn write_record(&self, record: &Record) -> Result<()> {
+        self.write(RECORD, &serde_json::to_vec(record)?)?;
+        self.write(RUNTIME, record.options.binary_name.as_bytes())
     }
 
-    /// `None` if no create got far enough to run the runtime.
-    pub fn read_options(&self) -> Result<Option<Options>> {
-        read_options(&self.0.join(OPTIONS))
+    pub fn leftover(&self, id: &str) -> Leftover {
+        self.leftover_from(id, &self.0.join(RECORD))
+    }
+
+    /// The record is missing or half written only if no engine has run yet.
+    fn leftover_from(&self, id: &str, record: &Path) -> Leftover {
+        let record = serde_json::from_slice(&fs::read(record).unwrap_or_default());
+        Leftover {
+            id: id.into(),
+            bundle: self.clone(),
+            record: record.unwrap_or_default(),
+        }
     }
 
     /// containerd records the shim only where it ran `start`. After a restart it would give a
@@ -93,25 +101,34 @@ impl Bundle {
         fs::read_to_string(self.0.join(ADDRESS)).ok()
     }
 
+    /// Spares the `delete` action, which follows every task, from running the runtime again.
+    pub fn mark_deleted(&self) {
+        let _ = self.write(DELETED, &[]);
+    }
+
+    pub fn is_marked_deleted(&self) -> bool {
+        self.0.join(DELETED).exists()
+    }
+
     /// Notes a container that joined its pod with no `start` of its own in the sandbox's bundle.
     /// If the shim dies, containerd removes the container's bundle and runs only the sandbox's
     /// `delete`, which would have no other way to find it.
     pub fn record_joining(&self) -> Result<()> {
-        let Some(record) = self.joining_record() else {
+        let Some(link) = self.joining_link() else {
             return Ok(());
         };
-        match fs::hard_link(self.0.join(OPTIONS), &record) {
+        match fs::hard_link(self.0.join(RECORD), &link) {
             // The sandbox may have gone already, or an earlier create may have been given up.
             Err(e) if matches!(e.kind(), ErrorKind::NotFound | ErrorKind::AlreadyExists) => Ok(()),
-            linked => linked.with_context(|| format!("write {record:?}")),
+            linked => linked.with_context(|| format!("write {link:?}")),
         }
     }
 
     pub fn forget_joining(&self) {
-        let _ = self.joining_record().map(fs::remove_file);
+        let _ = self.joining_link().map(fs::remove_file);
     }
 
-    fn joining_record(&self) -> Option<PathBuf> {
+    fn joining_link(&self) -> Option<PathBuf> {
         let name = format!("{JOINED}{}", self.0.file_name()?.to_str()?);
         Some(sandbox_of(&self.0)?.join(name))
     }
@@ -119,14 +136,9 @@ impl Bundle {
     /// The containers that have joined this sandbox.
     pub fn joined(&self) -> Vec<Leftover> {
         let describe = |entry: fs::DirEntry| {
-            let id = entry.file_name().to_str()?.strip_prefix(JOINED)?.to_owned();
-            let bundle = Self(self.0.with_file_name(&id));
-            let options = read_options(&entry.path());
-            Some(Leftover {
-                id,
-                bundle,
-                options,
-            })
+            let name = entry.file_name();
+            let id = name.to_str()?.strip_prefix(JOINED)?;
+            Some(Self(self.0.with_file_name(id)).leftover_from(id, &entry.path()))
         };
         let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
         entries.filter_map(describe).collect()
@@ -138,9 +150,6 @@ impl Bundle {
     }
 }
 
-fn read_options(path: &Path) -> Result<Option<Options>> {
-    match fs::read(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        json => Ok(serde_json::from_slice(&json?).with_context(|| format!("read {path:?}"))?),
-    }
+fn pid_file_name(exec_id: &str) -> String {
+    format!("{}.pid", if exec_id.is_empty() { "init" } else { exec_id })
 }

@@ -26,6 +26,10 @@ pub fn failed_precondition(message: impl Into<String>) -> anyhow::Error {
     coded(Code::FAILED_PRECONDITION, message)
 }
 
+pub fn unimplemented(message: impl Into<String>) -> anyhow::Error {
+    coded(Code::UNIMPLEMENTED, message)
+}
+
 pub fn already_finished() -> anyhow::Error {
     not_found("process already finished")
 }

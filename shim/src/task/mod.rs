@@ -9,4 +9,5 @@ pub mod io;
 pub mod message;
 pub mod options;
 pub mod process;
+pub mod record;
 pub mod rootfs;

@@ -58,6 +58,10 @@ struct CreateOptions {
 }
 
 impl Options {
+    pub fn uses_systemd(&self) -> bool {
+        self.systemd_cgroup == Some(true)
+    }
+
     /// Options meant for another runtime count as none.
     pub fn decode(any: Option<&Any>) -> Result<Self> {
         let Some(any) = any else {

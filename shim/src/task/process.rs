@@ -1,6 +1,7 @@
 //! One process of a container, its init or an exec, as containerd sees it.
 
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use containerd_shim::api::Status;
@@ -15,6 +16,8 @@ use crate::sys::reaper::{Adoption, Child, Exit};
 use crate::task::bundle::Bundle;
 use crate::task::io::{ChildStreams, Io, Owner};
 use crate::task::{error, message};
+
+const TURN_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -78,6 +81,17 @@ impl Process {
         self.turn.lock()
     }
 
+    /// Gives up after the caller has, so that calls do not pile up behind one that is stuck.
+    pub fn wait_for_turn(&self, caller: &Caller) -> Result<MutexGuard<'_, ()>> {
+        loop {
+            match self.turn.try_lock_for(TURN_PATIENCE) {
+                Some(turn) => return Ok(turn),
+                None if caller.has_left() => bail!("an earlier call on this process has not ended"),
+                None => {}
+            }
+        }
+    }
+
     pub fn try_take_turn(&self) -> Option<MutexGuard<'_, ()>> {
         self.turn.try_lock()
     }
@@ -130,6 +144,18 @@ impl Process {
         }
     }
 
+    /// For the first process of a PID namespace: once it is dead, so are `all` the others.
+    pub fn signal_as_init(&self, signal: u32, all: bool) -> Result<()> {
+        if all && self.is_reaped() {
+            return Ok(());
+        }
+        self.signal(signal)
+    }
+
+    pub fn adopt(&self, child: Child) -> &Child {
+        self.child.get_or_init(|| child)
+    }
+
     pub fn resize(&self, columns: u32, rows: u32) -> Result<()> {
         if !self.exec_id.is_empty() && matches!(self.phase(), Phase::Stopped(_)) {
             bail!("cannot resize a stopped container");
@@ -157,8 +183,7 @@ impl Process {
                 child.iter().for_each(Child::kill);
                 return Err(error);
             }
-            let child = child?;
-            Ok(self.child.get_or_init(|| child))
+            Ok(self.adopt(child?))
         };
         // A pid left by an earlier attempt, or an earlier exec of this name, is not ours.
         let _ = std::fs::remove_file(bundle.pid_file(&self.exec_id));

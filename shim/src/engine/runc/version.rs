@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use anyhow::{Result, ensure};
 use cdi::oci::Runtime;
 
-use crate::engine::runc;
+use super::binary;
 use crate::sys::caller::Caller;
 use crate::sys::program;
 
@@ -28,7 +28,7 @@ fn version_line(program: &str) -> Result<String> {
     let mut magic = [0; 4];
     File::open(program)?.read_exact(&mut magic)?;
     ensure!(magic == object::elf::ELFMAG, "not an ELF file");
-    let mut command = runc::command(program);
+    let mut command = binary::command(program);
     command.arg("--version");
     let output = program::output(command, &Caller::for_cleanup())?;
     ensure!(output.status.success(), "no version");

@@ -2,15 +2,13 @@
 
 use containerd_shim::protos::cgroups::metrics::*;
 
-use super::Cgroup;
 use super::files::{Directory, field, from_keys, number, rdma};
 use crate::task::message::some;
 
 /// `cpuacct.stat` counts in hundredths of a second on every architecture.
 const NANOSECONDS_PER_TICK: u64 = 10_000_000;
 
-pub fn metrics(cgroup: &Cgroup) -> Metrics {
-    let controller = |name| cgroup.directory(name);
+pub fn metrics<'a>(controller: impl Fn(&str) -> Option<&'a Directory>) -> Metrics {
     let throttling = controller("cpu").map(|cpu| {
         from_keys!(&cpu.text("cpu.stat") => Throttle {
             periods = "nr_periods", throttled_periods = "nr_throttled", throttled_time

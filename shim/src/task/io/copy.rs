@@ -8,8 +8,9 @@ use rustix::pipe::{SpliceFlags, fcntl_setpipe_size, splice};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 
-use super::sink::{self, Sink};
+use super::sink::Sink;
 use super::terminal::Screen;
+use super::unread;
 
 /// The most that a pipe writes atomically, so streams that share a FIFO keep their lines whole.
 const CHUNK: usize = libc::PIPE_BUF;
@@ -67,7 +68,7 @@ async fn splice_backlog(from: &pipe::Receiver, to: &pipe::Sender) -> io::Result<
         let moved = to.try_io(|| {
             match splice(from, None, to, None, BUSY_PIPE_SIZE, SpliceFlags::NONBLOCK) {
                 // The error is the same for an empty source and for a full destination.
-                Err(Errno::AGAIN) if sink::status(to) != PollFlags::empty() => Ok(0),
+                Err(Errno::AGAIN) if unread::status(to) != PollFlags::empty() => Ok(0),
                 moved => Ok(moved?),
             }
         });

@@ -9,9 +9,10 @@ use anyhow::{Context, Result, bail};
 use command_fds::{CommandFdExt, FdMapping};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::destination::LogProgram;
+use super::unread::poll_while;
 use crate::sys::caller::{Caller, block_on};
 use crate::sys::program;
 use crate::sys::reaper::{self, Child};
@@ -19,7 +20,6 @@ use crate::sys::reaper::{self, Child};
 /// Lets a program that ends with its input write out its last lines before it is signalled.
 const TIME_TO_FINISH: Duration = Duration::from_millis(100);
 const TIME_TO_TERMINATE: Duration = Duration::from_secs(12);
-const CATCH_UP_INTERVAL: Duration = Duration::from_millis(5);
 
 #[derive(Clone)]
 pub struct Logger {
@@ -67,12 +67,9 @@ impl Logger {
         ))
     }
 
-    /// The kernel has no event for a pipe becoming empty.
     pub async fn caught_up(&self) {
         let unread = |pipe| rustix::io::ioctl_fionread(pipe).is_ok_and(|bytes| bytes > 0);
-        while self.pipes.iter().any(unread) && !self.child.has_exited() {
-            sleep(CATCH_UP_INTERVAL).await;
-        }
+        poll_while(|| self.pipes.iter().any(unread) && !self.child.has_exited()).await;
     }
 
     pub async fn stop(self) {

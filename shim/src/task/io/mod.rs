@@ -25,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::sys::caller::{Caller, block_on};
+use crate::task::daemon::Daemon;
 use copy::Source;
 use destination::Destination;
 use logger::Logger;
@@ -33,6 +34,8 @@ use terminal::{ConsoleSocket, Terminal};
 
 /// How long a delete waits for output that nobody reads, or that another process holds open.
 const DRAIN_LIMIT: Duration = Duration::from_secs(10);
+/// A restarted containerd takes back its containers, but neither reads nor deletes its execs.
+const EXEC_HOLD_LIMIT: Duration = Duration::from_secs(30);
 
 /// Who owns the pipes: the host's ids of the container's root, in a user namespace.
 #[derive(Clone, Copy)]
@@ -96,10 +99,13 @@ pub struct Io {
     closed: CancellationToken,
     terminal: Terminal,
     logger: Mutex<Option<Logger>>,
+    daemon: Daemon,
+    /// How long output is kept for a reader that has not come.
+    hold_limit: Duration,
 }
 
 impl Io {
-    pub fn new(names: Stdio, id: &str, namespace: &str) -> Self {
+    pub fn new(names: Stdio, id: &str, namespace: &str, daemon: Daemon) -> Self {
         Self {
             names,
             identity: (id.into(), namespace.into()),
@@ -108,7 +114,26 @@ impl Io {
             closed: CancellationToken::new(),
             terminal: Terminal::default(),
             logger: Mutex::default(),
+            daemon,
+            hold_limit: Duration::MAX,
         }
+    }
+
+    pub fn for_exec(self) -> Self {
+        Self {
+            hold_limit: EXEC_HOLD_LIMIT,
+            ..self
+        }
+    }
+
+    /// False for a process whose output goes to no FIFO.
+    pub fn fifos_are_removed(&self) -> bool {
+        let mut paths = [&self.names.stdout, &self.names.stderr]
+            .into_iter()
+            .filter(|name| name.starts_with('/'))
+            .peekable();
+        paths.peek().is_some()
+            && paths.all(|path| std::fs::exists(path).is_ok_and(|exists| !exists))
     }
 
     /// Blocks.
@@ -207,13 +232,39 @@ impl Io {
     }
 
     fn copy_output(&self, source: Source, mut sink: Sink) {
-        let copying = self.outputs.token();
+        let (copying, daemon, hold_limit) = (self.outputs.token(), self.daemon, self.hold_limit);
         tokio::spawn(self.closed.clone().run_until_cancelled_owned(async move {
             copy::copy(source, &mut sink).await;
-            sink.let_reader_catch_up().await;
+            let Some(fifo) = sink.into_fifo() else {
+                return;
+            };
+            if daemon.may_close_output_early() {
+                unread::emptied(&fifo).await;
+            }
             drop(copying);
-            sink.close().await;
+            let _ = timeout(hold_limit, unread::hold_for_reader(&fifo)).await;
         }));
+    }
+
+    /// For an init that has exited, before an answer on which the daemon may close the FIFOs. It
+    /// does not wait for a daemon that is down. Blocks.
+    pub fn let_reader_catch_up(&self) {
+        if self.daemon.may_close_output_early() {
+            self.process_exited();
+            let _ = block_on(async { timeout(unread::LIMIT, self.output_is_read()).await });
+        }
+    }
+
+    /// A FIFO is closed as soon as all is copied to it, so that the end of the output is not held
+    /// up. One that has no reader any more does not open again.
+    async fn output_is_read(&self) {
+        self.outputs.close();
+        self.outputs.wait().await;
+        for name in [&self.names.stdout, &self.names.stderr] {
+            if let Ok(fifo) = pipe::OpenOptions::new().open_sender(name) {
+                unread::emptied(&fifo).await;
+            }
+        }
     }
 
     pub fn close_stdin(&self) {
@@ -235,8 +286,6 @@ impl Io {
     }
 
     async fn drain(&self) {
-        self.outputs.close();
-        self.outputs.wait().await;
         self.output_is_read().await;
         let logger = self.logger.lock().clone();
         if let Some(logger) = logger {

@@ -2,13 +2,11 @@
 
 use std::fs::{DirBuilder, File};
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, OpenOptionsExt};
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 
@@ -79,35 +77,13 @@ impl Sink {
         }
     }
 
-    /// A FIFO loses its contents when its last holder closes it, so the output of a process that
-    /// exits while containerd is down is held until a reader comes.
-    pub async fn close(self) {
-        let Self::Pipe {
-            writer,
-            reader: Some(reader),
-        } = self
-        else {
-            return;
-        };
-        drop(reader);
-        if !status(&writer).contains(PollFlags::ERR) {
-            return;
+    /// The FIFO, if this is one, without our own reader.
+    pub fn into_fifo(self) -> Option<pipe::Sender> {
+        match self {
+            Self::Pipe { writer, reader } => reader.map(|_| writer),
+            _ => None,
         }
-        let fifo = Arc::new(Unread {
-            writer,
-            own_reader: OnceLock::new(),
-        });
-        let _end_the_wait = GiveUp(fifo.clone());
-        // Opening for writing is the one call that waits for a reader.
-        let wait = move || File::options().write(true).open(fifo.path());
-        let _ = tokio::task::spawn_blocking(wait).await;
     }
-}
-
-/// `OUT` if there is room, `ERR` if there is no reader.
-pub fn status(writer: &pipe::Sender) -> PollFlags {
-    let mut fds = [PollFd::new(writer, PollFlags::OUT)];
-    poll(&mut fds, Some(&Timespec::default())).map_or(PollFlags::OUT, |_| fds[0].revents())
 }
 
 fn open_reader(fifo: impl AsRef<Path>) -> io::Result<File> {
@@ -115,45 +91,4 @@ fn open_reader(fifo: impl AsRef<Path>) -> io::Result<File> {
         .read(true)
         .custom_flags(libc::O_NONBLOCK)
         .open(fifo)
-}
-
-struct Unread {
-    writer: pipe::Sender,
-    own_reader: OnceLock<io::Result<File>>,
-}
-
-impl Unread {
-    /// Valid even if the FIFO has been unlinked.
-    fn path(&self) -> String {
-        format!("/proc/self/fd/{}", self.writer.as_raw_fd())
-    }
-}
-
-/// Frees the waiting thread by being its reader.
-struct GiveUp(Arc<Unread>);
-
-impl Drop for GiveUp {
-    fn drop(&mut self) {
-        self.0.own_reader.get_or_init(|| open_reader(self.0.path()));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use nix::sys::stat::Mode;
-
-    #[tokio::test]
-    async fn output_waits_for_a_reader_that_comes_late() {
-        let directory = tempfile::tempdir().unwrap();
-        let path = directory.path().join("fifo");
-        nix::unistd::mkfifo(&path, Mode::S_IRWXU).unwrap();
-        let mut sink = Sink::existing(&path).unwrap();
-        sink.write(b"last words").await.unwrap();
-        let mut closing = Box::pin(sink.close());
-        assert!(futures::poll!(&mut closing).is_pending());
-
-        let (read, ()) = tokio::join!(tokio::fs::read(&path), closing);
-        assert_eq!(read.unwrap(), b"last words");
-    }
 }

@@ -1,65 +1,82 @@
 //! Output that is in a FIFO and not yet read, which clients lose if they close it early.
 //!
 //! containerd's client library closes a process's FIFOs as soon as its delete returns, so the delete
-//! waits for the output. containerd 1.6.20, which Debian 12 and ACK Edge ship, closes them as soon as
-//! it learns of the exit, so on 1.6 the exit waits too.
+//! waits for the output. Where it may close them as soon as it learns of the exit, that waits too.
 
 use std::time::Duration;
 
-use rustix::event::PollFlags;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::ioctl_fionread;
 use tokio::net::unix::pipe;
-use tokio::time::{sleep, timeout};
-
-use super::Io;
-use super::sink::{self, Sink};
-use crate::sys::caller::block_on;
+use tokio::time::{Instant, sleep, timeout};
 
 /// For output that nobody reads.
-const LIMIT: Duration = Duration::from_secs(2);
-/// Nothing signals that a FIFO has become empty.
-const INTERVAL: Duration = Duration::from_millis(1);
+pub const LIMIT: Duration = Duration::from_secs(2);
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
+const LONGEST_INTERVAL: Duration = Duration::from_millis(250);
 
-fn daemon_may_close_early() -> bool {
-    // 1.7 and later set this.
-    std::env::var_os("MAX_SHIM_VERSION").is_none()
+/// `OUT` if there is room, `ERR` if there is no reader.
+pub fn status(writer: &pipe::Sender) -> PollFlags {
+    let mut fds = [PollFd::new(writer, PollFlags::OUT)];
+    poll(&mut fds, Some(&Timespec::default())).map_or(PollFlags::OUT, |_| fds[0].revents())
 }
 
-async fn emptied(fifo: &pipe::Sender) {
-    let has_reader = || !sink::status(fifo).contains(PollFlags::ERR);
-    let emptied = async {
-        while ioctl_fionread(fifo).is_ok_and(|unread| unread > 0) && has_reader() {
-            sleep(INTERVAL).await;
-        }
-    };
-    let _ = timeout(LIMIT, emptied).await;
+fn has_reader(fifo: &pipe::Sender) -> bool {
+    !status(fifo).contains(PollFlags::ERR)
 }
 
-impl Sink {
-    pub async fn let_reader_catch_up(&self) {
-        if let (Self::Pipe { writer, .. }, true) = (self, daemon_may_close_early()) {
-            emptied(writer).await;
-        }
+/// Nothing signals that a pipe has become empty, or has gained a reader.
+pub async fn poll_while(mut holds: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while holds() {
+        sleep((began.elapsed() / 8).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL)).await;
     }
 }
 
-impl Io {
-    /// For a process whose output has all been copied. Its FIFOs were closed then, so that the end
-    /// of the output was not held up; one that has no reader any more does not open.
-    pub(super) async fn output_is_read(&self) {
-        for name in [&self.names.stdout, &self.names.stderr] {
-            if let Ok(fifo) = pipe::OpenOptions::new().open_sender(name) {
-                emptied(&fifo).await;
-            }
-        }
+/// Returns at once if nobody is reading.
+pub async fn emptied(fifo: &pipe::Sender) {
+    let is_being_read = || ioctl_fionread(fifo).is_ok_and(|unread| unread > 0) && has_reader(fifo);
+    let _ = timeout(LIMIT, poll_while(is_being_read)).await;
+}
+
+/// A FIFO loses its contents when its last holder closes it, and a reader that opens it afterwards
+/// waits for ever. So it is held until a reader comes, or until none can because it was removed.
+pub async fn hold_for_reader(fifo: &pipe::Sender) {
+    let can_be_opened = || rustix::fs::fstat(fifo).is_ok_and(|status| status.st_nlink > 0);
+    poll_while(|| !has_reader(fifo) && can_be_opened()).await;
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::PathBuf;
+
+    use nix::sys::stat::Mode;
+
+    use super::*;
+
+    async fn unread_fifo() -> (tempfile::TempDir, PathBuf, pipe::Sender) {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("fifo");
+        nix::unistd::mkfifo(&path, Mode::S_IRWXU).unwrap();
+        let _reader = pipe::OpenOptions::new().open_receiver(&path).unwrap();
+        let writer = pipe::OpenOptions::new().open_sender(&path).unwrap();
+        rustix::io::write(&writer, b"last words").unwrap();
+        (directory, path, writer)
     }
 
-    /// For an init that has exited, with all its descendants. Blocks.
-    pub fn let_reader_catch_up(&self) {
-        if daemon_may_close_early() {
-            self.process_exited();
-            self.outputs.close();
-            let _ = block_on(async { timeout(LIMIT, self.outputs.wait()).await });
-        }
+    #[tokio::test]
+    async fn output_waits_for_a_reader_that_comes_late() {
+        let (_directory, path, writer) = unread_fifo().await;
+        let mut held = Box::pin(async move { hold_for_reader(&writer).await });
+        assert!(futures::poll!(&mut held).is_pending());
+        let (read, ()) = tokio::join!(tokio::fs::read(&path), held);
+        assert_eq!(read.unwrap(), b"last words");
+    }
+
+    #[tokio::test]
+    async fn a_removed_fifo_is_not_held() {
+        let (_directory, path, writer) = unread_fifo().await;
+        std::fs::remove_file(path).unwrap();
+        assert!(futures::poll!(Box::pin(hold_for_reader(&writer))).is_ready());
     }
 }

@@ -7,6 +7,10 @@ use containerd_shim::mount::get_free_loop_dev;
 
 use crate::sys;
 
+const LOOP: &str = "loop";
+const DIRECT_IO: &str = "direct-io";
+/// These are for the device, and the file system would refuse them.
+pub const OPTIONS: [&str; 2] = [LOOP, DIRECT_IO];
 /// Another process can take a free device before we do.
 const ATTEMPTS: u32 = 100;
 
@@ -19,8 +23,17 @@ pub struct LoopDevice {
 impl LoopDevice {
     pub fn if_asked(file: &str, options: &[String]) -> Result<Option<Self>> {
         let has = |name: &str| options.iter().any(|option| option == name);
-        let attach = || Self::attach(file, !has("ro")).context("attach a loop device");
-        has("loop").then(attach).transpose()
+        let attach = || -> Result<Self> {
+            let attached = Self::attach(file, !has("ro"))?;
+            if has(DIRECT_IO) {
+                sys::use_direct_io(&attached.device).context("turn on direct IO")?;
+            }
+            Ok(attached)
+        };
+        has(LOOP)
+            .then(attach)
+            .transpose()
+            .context("attach a loop device")
     }
 
     fn attach(file: &str, writable: bool) -> Result<Self> {

@@ -4,19 +4,19 @@ mod idmap;
 mod loopback;
 
 use std::fs::{self, DirBuilder};
-use std::os::fd::AsRawFd;
+use std::os::fd::AsFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use containerd_shim::mount::{mount_rootfs, umount_recursive};
 use containerd_shim::protos::api::Mount;
 use nix::errno::Errno;
 use nix::mount::{MntFlags, MsFlags, umount2};
 
 use crate::sys::caller::Caller;
-use crate::sys::program;
+use crate::sys::{self, program};
 use crate::task::bundle::Bundle;
 use idmap::IdMaps;
 pub use idmap::{HOLD_NAMESPACE_ACTION, hold_namespace};
@@ -54,13 +54,19 @@ fn target_in(root: &Path, target: &str) -> Result<PathBuf> {
         return Ok(root.into());
     }
     let handle = pathrs::Root::open(root)?.resolve(target)?;
-    Ok(fs::read_link(format!(
-        "/proc/self/fd/{}",
-        std::os::fd::AsFd::as_fd(&handle).as_raw_fd()
-    ))?)
+    Ok(fs::read_link(sys::path_of(handle.as_fd()))?)
 }
 
 fn mount_one(bundle: &Bundle, mount: &Mount, target: &Path, caller: &Caller) -> Result<()> {
+    if let Some(option) = mount
+        .options
+        .iter()
+        .find(|it| it.starts_with("X-containerd."))
+    {
+        bail!(
+            "the option {option:?} was left undone; enable containerd's mount manager, whose job it is"
+        );
+    }
     if let Some((kind @ ("fuse" | "fuse3"), subtype)) = mount.type_.split_once('.') {
         return mount_fuse(kind, subtype, mount, target, caller);
     }
@@ -72,11 +78,8 @@ fn mount_one(bundle: &Bundle, mount: &Mount, target: &Path, caller: &Caller) -> 
         .filter_map(|option| propagation(option))
         .collect();
     let device = LoopDevice::if_asked(&mount.source, &options)?;
-    options.retain(|option| {
-        self::propagation(option).is_none()
-            && option != "loop"
-            && !option.starts_with("X-containerd.")
-    });
+    let is_for_device = |option: &str| device.is_some() && loopback::OPTIONS.contains(&option);
+    options.retain(|option| self::propagation(option).is_none() && !is_for_device(option));
     let source = device.as_ref().map_or(&mount.source, |device| &device.path);
     let attach = |options: &[String]| attach(&mount.type_, source, options, target);
     match maps {
