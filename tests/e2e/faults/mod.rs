@@ -2,7 +2,9 @@
 
 mod client;
 mod daemon;
+mod default_path;
 mod disk;
 mod exits;
+mod restart;
 mod runc;
 mod shim;

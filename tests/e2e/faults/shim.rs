@@ -97,3 +97,45 @@ fn pods_go_on_when_the_binary_is_replaced() -> Result {
     node.assert_clean();
     Ok(())
 }
+
+/// Not on the stock shim: on containerd 2, the container goes on after CRI has removed its pod.
+#[test]
+fn a_shim_that_is_killed_after_its_sandbox_has_died_leaves_nothing() -> Result {
+    let node = Node::builder().driver(Driver::Mokka).start();
+    for kill_shim in [true, false] {
+        let pod = node.pod().run()?;
+        let shim = node.shim_pid();
+        let container = pod.script("exec sleep 1000").gpus("0").start()?;
+        let bundle = node.bundle(&pod.id);
+        node.sh(&format!("kill -KILL $(cat {bundle}/init.pid)"));
+        eventually("containerd has deleted the sandbox", || {
+            !node.exists(&bundle)
+        });
+        container.exec(&["true"])?.success();
+        if kill_shim {
+            node.kill(shim, "KILL");
+            assert_ne!(container.finish()?.status, 0);
+        }
+        pod.remove()?;
+        node.assert_clean();
+    }
+    Ok(())
+}
+
+/// Not on the stock shim. The runtime has made the cgroup by then, but has not yet recorded it.
+#[test]
+fn a_shim_that_is_killed_during_a_create_leaves_no_cgroup() {
+    let node = Node::start();
+    let script = "touch /run/held; while kill -0 $PPID; do sleep 0.01; done";
+    let hook = serde_json::json!([{"path": "/bin/sh", "args": ["sh", "-c", script]}]);
+    let task = node
+        .idle_task()
+        .spec(|spec| spec["hooks"]["createRuntime"] = hook)
+        .define();
+    std::thread::scope(|scope| {
+        scope.spawn(|| task.create().unwrap_err());
+        eventually("the runtime runs the hook", || node.exists("/run/held"));
+        node.kill(node.shim_pid(), "KILL");
+    });
+    node.assert_clean();
+}

@@ -13,12 +13,19 @@ on_both_nodes!(
 
 pub const IMAGE: &str = "/run/checkpoint";
 
-pub fn checkpoint(node: &Node, task: &Task, exit: bool) -> Result {
-    let options = CheckpointOptions {
+fn options(exit: bool) -> CheckpointOptions {
+    CheckpointOptions {
         exit,
         image_path: IMAGE.into(),
         ..Default::default()
-    };
+    }
+}
+
+pub fn checkpoint(node: &Node, task: &Task, exit: bool) -> Result {
+    checkpoint_with(node, task, &options(exit))
+}
+
+fn checkpoint_with(node: &Node, task: &Task, options: &CheckpointOptions) -> Result {
     let options = prost_types::Any {
         type_url: "containerd.runc.v1.CheckpointOptions".into(),
         value: options.write_to_bytes().unwrap(),
@@ -77,4 +84,22 @@ fn a_failed_checkpoint_leaves_the_task_running(node: &Node) -> Result {
     assert_eq!(task.status()?, Status::Running);
     task.exec(&["true"])?.success();
     task.stop().map(drop)
+}
+
+/// The option is newer than any released stock shim.
+#[test]
+fn a_parent_checkpoint_reaches_the_runtime() -> Result {
+    let node = Node::start();
+    let runc = testnode::FaultyRunc::install(&node);
+    let task = runc.script("sleep 1000").start()?;
+    let mut options = options(false);
+    let unknown = options.special_fields.mut_unknown_fields();
+    unknown.add_length_delimited(10, "../earlier".into());
+    // This node has no criu.
+    checkpoint_with(&node, &task, &options).unwrap_err();
+    let calls = runc.calls().join("\n");
+    assert!(calls.contains(" --parent-path ../earlier "), "{calls}");
+    task.stop()?;
+    node.assert_clean();
+    Ok(())
 }

@@ -58,10 +58,13 @@ fn an_oom_kill_is_published_and_the_container_may_live_on(node: &Node) -> Result
 
 fn other_kills_are_not_ooms(node: &Node) -> Result {
     let pod = node.pod().run()?;
-    assert_eq!(
-        reason_for_exit(&pod, &["sh", "-c", "exit 137"])?,
-        (137, "Error".into())
-    );
+    // It is running already when its sibling is killed, which the pod's cgroup counts for both.
+    let script = "until [ -e /tmp/go ]; do sleep 0.01; done; exit 137";
+    let bystander = pod.script(script).start()?;
+    assert_eq!(reason_for_exit(&pod, &["probe", "hog"])?.0, 137);
+    let _ = bystander.exec(&["touch", "/tmp/go"]);
+    assert_eq!(bystander.finish()?.status, 137);
+    assert_eq!(bystander.status()?.reason, "Error");
     assert_eq!(reason_for_exit(&pod, &["true"])?, (0, "Completed".into()));
     pod.remove()
 }

@@ -93,6 +93,18 @@ fn a_failed_mount_is_undone(node: &Node) -> Result {
     Ok(())
 }
 
+/// The stock shim refuses it from containerd 2.2.
+#[test]
+fn an_option_for_containerds_mount_manager_is_refused() {
+    let node = Node::start();
+    let mut task = node.script("true").define();
+    let option = "X-containerd.mkdir.path=/run/made";
+    task.request.rootfs[0].options.push(option.into());
+    let error = task.create().unwrap_err();
+    assert!(error.message().contains(option), "{error}");
+    node.assert_clean();
+}
+
 fn mounts_may_have_targets_on_containerd_2(node: &Node) -> Result {
     let image = Image::busybox()
         .named("linked")

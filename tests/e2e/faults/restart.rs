@@ -1,0 +1,32 @@
+//! Containers that exit around a restart of containerd. Each line of containerd loses them in
+//! another way, so this runs on all of them.
+
+use testnode::{Node, Result, eventually};
+
+/// Not on the stock shim, whose tasks containerd discards from 1.7.
+#[test]
+fn an_exit_around_a_restart_is_reported_with_its_output() -> Result {
+    let node = Node::start();
+    let pod = node.pod().host_network().run()?;
+    for round in 0..3 {
+        let folder = format!("/run/steps-{round}");
+        node.write(format!("{folder}/.keep"), "");
+        // The first two exit while containerd is down. The last cannot, since it fills its pipes,
+        // and so it exits just as containerd takes it back.
+        let containers = [1, 15_000, 40_000].map(|lines| {
+            let script = format!("until [ -e /steps/go ]; do sleep 0.01; done; touch /steps/{lines}; seq {lines}; exit 33");
+            (lines, pod.script(&script).mount(&folder, "/steps", false).start().unwrap())
+        });
+        node.kill_containerd();
+        node.write(format!("{folder}/go"), "");
+        eventually("all of them write", || node.list(&folder).len() == 5);
+        node.start_containerd();
+        for (lines, container) in containers {
+            let output = container.finish()?;
+            assert_eq!((output.status, output.stdout.lines().count()), (33, lines));
+        }
+    }
+    pod.remove()?;
+    node.assert_clean();
+    Ok(())
+}
