@@ -47,6 +47,7 @@ mod hooks;
 mod node;
 mod operator;
 mod requests;
+mod sandbox;
 mod shortcuts;
 mod smoke;
 mod task;
