@@ -63,6 +63,11 @@ impl Handle {
         Self::new(openat(&self.fd, name, HANDLE, Mode::empty())?)
     }
 
+    /// The text of the link `name` in this directory.
+    pub fn link_target(&self, name: &OsStr) -> io::Result<OsString> {
+        Ok(readlinkat(&self.fd, name)?)
+    }
+
     pub fn identity(&self) -> Identity {
         (self.stat.st_dev, self.stat.st_ino)
     }

@@ -8,22 +8,22 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use foldhash::{HashMap, HashMapExt};
-use nix::libc;
 
 use super::Request;
 use super::conf::{self, as_path};
 use super::musl::Musl;
+use super::scan::Scanned;
 use crate::formats::NATIVE_FLAGS;
 use crate::formats::elf::Elf;
 use crate::formats::ldcache::{Entry, Variant};
-use crate::root::{Identity, Root};
+use crate::root::Root;
 
 /// Holds a link for each name that a copy would have taken. It comes first in `ld.so.conf` and in
 /// musl's path, so the container's own ldconfig keeps the choice.
 pub const WINNERS_DIRECTORY: &str = "/usr/lib/cdi-shim-driver";
 
 /// The files that the spec mounts, by their names up to `.so`.
-pub struct Driver(HashMap<Vec<u8>, Vec<(PathBuf, Identity)>>);
+pub struct Driver(HashMap<Vec<u8>, Vec<PathBuf>>);
 
 /// A name that a copy would have taken, and the file that it must lead to.
 pub struct Winner {
@@ -35,35 +35,37 @@ impl Driver {
     pub fn new(root: &Root, libraries: &[PathBuf]) -> Self {
         let mut driver = Self(HashMap::with_capacity(libraries.len()));
         for path in libraries {
-            match root.find(path) {
-                Ok(found) if found.is(libc::S_IFDIR) => {
-                    let listed = root
-                        .open_directory(path)
-                        .and_then(|it| root.list(&it, |_| true));
-                    for (name, _) in listed.unwrap_or_default() {
-                        let file = path.join(name);
-                        driver.add(&file, root.identity(&file));
-                    }
+            if !driver.add(path.clone()) {
+                let listed = root
+                    .open_directory(path)
+                    .and_then(|it| root.list(&it, |_| true));
+                for (name, _) in listed.unwrap_or_default() {
+                    driver.add(path.join(name));
                 }
-                found => driver.add(path, found.ok().map(|it| it.identity())),
             }
         }
         driver
     }
 
-    fn add(&mut self, path: &Path, identity: Option<Identity>) {
-        let name = path.file_name().unwrap_or_default().as_bytes();
-        if let Some((stem, identity)) = stem(name).zip(identity) {
-            self.0
-                .entry(stem.to_owned())
-                .or_default()
-                .push((path.to_owned(), identity));
-        }
+    /// Returns whether the path has a library's name.
+    fn add(&mut self, path: PathBuf) -> bool {
+        let stem = stem(bytes(path.file_name())).map(<[u8]>::to_owned);
+        stem.map(|stem| self.0.entry(stem).or_default().push(path))
+            .is_some()
     }
 
     /// Whether the driver has a library that goes by a name like this.
     pub fn has(&self, name: &[u8]) -> bool {
         stem(name).is_some_and(|stem| self.0.contains_key(stem))
+    }
+
+    /// Whether the scan alone shows that each of the driver's names has one file, read just now.
+    pub fn is_unrivalled(&self, scans: &[&Scanned], entries: &[Entry]) -> bool {
+        let repeats = entries.windows(2).filter(|it| it[0].soname == it[1].soname);
+        let mut doubtful = (repeats.map(|pair| pair[0].soname))
+            .chain(scans.iter().flat_map(|it| &it.reused).map(|it| it.soname))
+            .chain(scans.iter().flat_map(|it| &it.contested).map(Vec::as_slice));
+        !doubtful.any(|name| self.has(name))
     }
 
     /// The names for which a loader would find another file first. `entries` are sorted.
@@ -84,11 +86,13 @@ impl Driver {
                     .chain(&by_musl)
                     .map(|it| root.identity(it)),
             );
-            let is_drivers = |found: &Option<_>| files.iter().any(|(_, it)| *found == Some(*it));
+            let is_drivers = |found: &Option<_>| {
+                found.is_some() && files.iter().any(|it| root.identity(it) == *found)
+            };
             if request.compat.is_none() && found.iter().all(is_drivers) {
                 return None;
             }
-            let (file, soname) = files.iter().find_map(|(file, _)| {
+            let (file, soname) = files.iter().find_map(|file| {
                 let soname = native_soname(root, file)?;
                 // The name that `ld` uses stands for the soname.
                 (soname == name || stem(&soname) == Some(name)).then_some((file, soname))

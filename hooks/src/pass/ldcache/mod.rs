@@ -76,7 +76,11 @@ pub fn update(root: &Root, request: &Request, warnings: &mut Warnings) -> Result
     format::sort(&mut entries);
     let musl = Musl::of(root, request, &unlisted, &system);
     let driver = Driver::new(root, request.libraries);
-    let winners = driver.winners(root, request, &entries, musl.as_ref());
+    let scans = Vec::from_iter(directories.iter().map(|it| &it.scanned));
+    let winners = match musl.is_none() && driver.is_unrivalled(&scans, &entries) {
+        true => Vec::new(),
+        false => driver.winners(root, request, &entries, musl.as_ref()),
+    };
     let contested = !winners.is_empty();
     if contested {
         copies::promote(&winners, &mut entries);

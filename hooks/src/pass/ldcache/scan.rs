@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use foldhash::{HashMap, HashMapExt};
@@ -33,6 +33,8 @@ pub struct Found {
 pub struct Scanned<'a> {
     pub reused: Vec<&'a Entry<'a>>,
     pub found: Vec<Found>,
+    /// The sonames that more than one file claims.
+    pub contested: Vec<Vec<u8>>,
     pub has_hwcaps: bool,
 }
 
@@ -94,10 +96,12 @@ impl<'a> Scanner<'a> {
             .map(|(file, _)| *file)
             .collect();
         let mut best: BTreeMap<Vec<u8>, Found> = BTreeMap::new();
-        let mut identities = HashMap::new();
+        let (mut identities, mut contested) = (HashMap::new(), Vec::new());
+        let mut files = HashMap::with_capacity(queue.len());
         while let Some(file) = queue.pop() {
             self.root.spend(COST_OF_OPENING)?;
-            let found = match self.examine(path, directory, file, names[file].is_link) {
+            let identity = self.read((path, directory), &names, file, &mut files);
+            let found = match identity.map(|it| self.describe(it?, file, names[file].is_link)) {
                 Ok(Some(found)) => found,
                 Err(error) if !is_absent(&error) => {
                     warnings.add(format!(
@@ -123,10 +127,11 @@ impl<'a> Scanner<'a> {
                     }
                 }
             }
-            if best
-                .get(&found.soname)
-                .is_none_or(|other| found.is_better_than(other))
-            {
+            let other = best.get(&found.soname);
+            if other.is_some_and(|other| other.identity != found.identity) {
+                contested.push(found.soname.clone());
+            }
+            if other.is_none_or(|other| found.is_better_than(other)) {
                 best.insert(found.soname.clone(), found);
             }
         }
@@ -151,22 +156,34 @@ impl<'a> Scanner<'a> {
         Ok(Scanned {
             reused: cached.iter().copied().filter(is_reused).collect(),
             found,
+            contested,
             has_hwcaps: listing.iter().any(|(name, _)| name == HWCAPS_DIRECTORY),
         })
     }
 
-    fn examine(
+    /// Reads the regular file that a name leads to, unless that has been done. `files` remembers
+    /// the directory's own files.
+    fn read<'n>(
         &mut self,
-        path: &Path,
-        directory: &Handle,
-        file: &[u8],
-        is_link: bool,
-    ) -> io::Result<Option<Found>> {
+        (path, directory): (&Path, &Handle),
+        names: &Names<'n>,
+        mut file: &'n [u8],
+        files: &mut HashMap<&'n [u8], Identity>,
+    ) -> io::Result<Option<Identity>> {
+        // Most links lead to a neighbour, and reading one costs far less than following it.
+        if names[file].is_link {
+            let target = directory.link_target(OsStr::from_bytes(file))?;
+            file = names
+                .get_key_value(target.as_bytes())
+                .map_or(file, |(name, _)| name);
+        }
+        if let Some(identity) = files.get(file) {
+            return Ok(Some(*identity));
+        }
         let name = OsStr::from_bytes(file);
-        let handle = if is_link {
-            self.root.find(path.join(name))?
-        } else {
-            directory.child(name)?
+        let handle = match names[file].is_link {
+            true => self.root.find(path.join(name))?,
+            false => directory.child(name)?,
         };
         if !handle.is(nix::libc::S_IFREG) {
             return Ok(None);
@@ -177,24 +194,28 @@ impl<'a> Scanner<'a> {
             self.libraries
                 .insert(identity, Elf::read(&opened).and_then(|elf| elf.library()));
         }
-        let Some(library) = &self.libraries[&identity] else {
-            return Ok(None);
-        };
+        files.insert(file, identity);
+        Ok(Some(identity))
+    }
+
+    /// What a name stands for, if the file that it leads to is a library.
+    fn describe(&self, identity: Identity, file: &[u8], is_link: bool) -> Option<Found> {
+        let library = self.libraries[&identity].as_ref()?;
         let soname = library.soname.as_deref().unwrap_or(file);
         // The soname becomes the name of a link in this directory.
         if as_path(soname).file_name().map(OsStrExt::as_bytes) != Some(soname) {
-            return Ok(None);
+            return None;
         }
         let is_link =
             is_link && (file == soname || file.ends_with(b".so") && soname.starts_with(file));
         let soname = if is_link { file } else { soname };
-        Ok(Some(Found {
+        Some(Found {
             soname: soname.to_owned(),
-            file: name.to_owned().into_vec(),
+            file: file.to_owned(),
             flags: library.flags,
             identity,
             is_link,
-        }))
+        })
     }
 }
 
