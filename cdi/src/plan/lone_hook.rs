@@ -6,7 +6,7 @@ use hooks::input::PassInput;
 use serde_json::json;
 
 use super::files::BundleFile;
-use super::fold::{DriverMounts, libraries, read_only_sources};
+use super::fold::{DriverMounts, libraries, read_only_sources, writable_sources};
 use crate::Error;
 use crate::nvidia::hook::{Action, Command, HOOK_PROGRAM};
 use crate::oci::{OciConfig, bundle, items, text};
@@ -20,6 +20,7 @@ pub fn lone_hook(arguments: &[String], bundle: &Path) -> Result<PassInput, Error
         bundle: bundle.into(),
         root: bundle.join(text(&config.json()["root"]["path"])),
         read_only: read_only_sources(mounts),
+        writable: writable_sources(mounts),
         ..PassInput::default()
     };
     let hook =

@@ -44,6 +44,9 @@ pub struct PassInput {
     pub mounts: Vec<Bind>,
     /// Device and inode of the sources of the read-only mounts that the runtime makes.
     pub read_only: Vec<(u64, u64)>,
+    /// The same for all writable bind mounts.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub writable: Vec<(u64, u64)>,
     /// The host file to show as the driver's parameters.
     pub params: Option<PathBuf>,
     pub steps: Vec<Step>,

@@ -106,7 +106,8 @@ impl<'a> Pass<'a> {
     }
 
     fn take_steps(&mut self) -> Result<()> {
-        self.root.protect(&self.input.read_only);
+        self.root
+            .protect(&self.input.read_only, &self.input.writable);
         for step in &self.input.steps {
             match step {
                 Step::CreateSymlinks(links) => {

@@ -3,6 +3,7 @@
 //! Paths are resolved inside the root, so an image's links and `..` cannot lead out of it, and
 //! every action is taken on the descriptor that came back, so a changing tree cannot redirect it.
 
+mod volumes;
 mod write;
 
 use std::cell::{Cell, RefCell};
@@ -20,6 +21,7 @@ use nix::fcntl::{AtFlags, OFlag, OpenHow, ResolveFlag, open, openat, openat2, re
 use nix::libc;
 use nix::sys::stat::{FileStat, Mode, fstat, fstatat};
 
+use self::volumes::Volumes;
 pub use self::write::Kind;
 
 /// Look-ups and directory entries that one pass may spend. The largest images need a tenth.
@@ -38,7 +40,8 @@ pub struct Root {
     /// Mounts and links come in runs that share a directory.
     last_directory: RefCell<Option<(PathBuf, Rc<OwnedFd>)>>,
     /// See [`Root::protect`].
-    read_only: Vec<Identity>,
+    volumes: Volumes,
+    own_identity: Identity,
 }
 
 /// Something in the root that is pinned and examined, but not opened.
@@ -80,12 +83,14 @@ impl Handle {
 impl Root {
     pub fn open(path: &Path) -> io::Result<Self> {
         let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
+        let root = Handle::new(open(path, flags, Mode::empty())?)?;
         Ok(Self {
-            root: pathrs::Root::from_fd(open(path, flags, Mode::empty())?),
+            own_identity: root.identity(),
+            root: pathrs::Root::from_fd(root.fd),
             descriptors: open("/proc/self/fd", flags, Mode::empty())?,
             visits: Cell::new(0),
             last_directory: RefCell::new(None),
-            read_only: Vec::new(),
+            volumes: Volumes::default(),
         })
     }
 
@@ -155,8 +160,11 @@ impl Root {
 
     /// The path without links, as the container sees it.
     pub fn canonical(&self, path: &Path) -> io::Result<PathBuf> {
-        let found = self.resolve(path)?;
-        let on_host = PathBuf::from(readlinkat(&self.descriptors, &*number(&found))?);
+        self.path_of(&self.resolve(path)?)
+    }
+
+    fn path_of(&self, found: &OwnedFd) -> io::Result<PathBuf> {
+        let on_host = PathBuf::from(readlinkat(&self.descriptors, &*number(found))?);
         let root = readlinkat(&self.descriptors, &*number(&self.root))?;
         Ok(Path::new("/").join(on_host.strip_prefix(root).map_err(io::Error::other)?))
     }

@@ -3,18 +3,18 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::UNIX_EPOCH;
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, openat, readlinkat, renameat};
-use nix::sys::stat::{FchmodatFlags, Mode, fchmodat, fstat, mkdirat};
-use nix::sys::statvfs::{FsFlags, fstatvfs};
+use nix::sys::stat::{FchmodatFlags, Mode, fchmodat, mkdirat};
 use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
 
-use super::{HANDLE, Handle, Identity, Root, number};
+use super::volumes::steered;
+use super::{HANDLE, Handle, Root, number};
 
 /// Missing directories and dangling links on the way to one new path.
 const MAX_DEPTH: usize = 128;
@@ -157,14 +157,20 @@ impl Root {
     }
 
     pub fn chmod(&self, path: &Path, mode: u32) -> io::Result<()> {
-        let path = self.canonical(path)?;
-        let (parent, name) = self.place(&path)?;
+        let resolved = self.canonical(path)?;
+        let (parent, name) = self.place(&resolved)?;
         let found = Handle::new(openat(&parent, name, HANDLE, Mode::empty())?)?;
         if found.stat.st_mode & 0o777 == mode {
             return Ok(());
         }
-        if self.read_only.contains(&found.identity()) {
+        if self.volumes.read_only.contains(&found.identity()) {
             return Err(Errno::EROFS.into());
+        }
+        if resolved != path
+            && (self.volumes.writable.contains(&found.identity())
+                || self.is_in_writable_volume(&parent)?)
+        {
+            return Err(steered());
         }
         self.refuse_read_only(&parent)?;
         let mode = Mode::from_bits_truncate(mode);
@@ -176,40 +182,12 @@ impl Root {
         )?)
     }
 
-    /// From now on, nothing is changed in the volumes that have these sources. crun makes a volume
-    /// read-only only after the hooks, so the kernel would not yet refuse.
-    pub fn protect(&mut self, read_only: &[Identity]) {
-        read_only.clone_into(&mut self.read_only);
-    }
-
-    /// Climbs from the directory itself, since the image's links can disguise any path to it.
-    fn refuse_read_only(&self, directory: &OwnedFd) -> nix::Result<()> {
-        if self.read_only.is_empty() {
-            return Ok(());
-        }
-        let identity = |fd: BorrowedFd| fstat(fd).map(|stat| (stat.st_dev, stat.st_ino));
-        let root = identity(self.root.as_fd())?;
-        let mut above: Option<OwnedFd> = None;
-        loop {
-            let current = above.as_ref().unwrap_or(directory);
-            let here = identity(current.as_fd())?;
-            let is_on_root_alone =
-                here.0 == root.0 && self.read_only.iter().all(|volume| volume.0 != root.0);
-            if here == root || is_on_root_alone {
-                return Ok(());
-            }
-            if self.read_only.contains(&here) {
-                let enforced = fstatvfs(current)?.flags().contains(FsFlags::ST_RDONLY);
-                return if enforced { Ok(()) } else { Err(Errno::EROFS) };
-            }
-            self.spend(1).map_err(|_| Errno::ELOOP)?;
-            above = Some(openat(current, "..", HANDLE, Mode::empty())?);
-        }
-    }
-
+    /// The directory and the name for a change at this path.
     fn place<'a>(&self, path: &'a Path) -> io::Result<(Rc<OwnedFd>, &'a OsStr)> {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::EISDIR)?;
-        Ok((self.directory(parent, 0)?, name))
+        let directory = self.directory(parent, 0)?;
+        self.refuse_steered(&directory, parent)?;
+        Ok((directory, name))
     }
 
     fn replace(

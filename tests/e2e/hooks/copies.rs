@@ -111,3 +111,13 @@ fn only_the_compatibility_rule_prefers_a_copy() -> Result {
     node.assert_clean();
     Ok(())
 }
+
+#[test]
+fn the_container_s_ldconfig_keeps_the_driver_where_its_configuration_includes_nothing() -> Result {
+    let node = node(Driver::Mokka);
+    let image = images::debian().layer(Layer::new().file("/etc/ld.so.conf", "/usr/local/lib"));
+    let output = with_gpu(&node, &image, "ldconfig; nvidia-smi -L").run()?;
+    assert_eq!(output.success(), Driver::Mokka.listing(&[1]));
+    node.assert_clean();
+    Ok(())
+}

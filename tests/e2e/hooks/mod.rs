@@ -7,6 +7,7 @@ mod libraries;
 mod mounts;
 mod runtimes;
 mod untrusted;
+mod volumes;
 
 use serde_json::{Value, json};
 use testnode::{Driver, Image, Node, TaskBuilder, eventually, settings};

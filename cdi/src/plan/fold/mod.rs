@@ -9,7 +9,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-pub(super) use self::mounts::{DriverMounts, libraries, read_only_sources};
+pub(super) use self::mounts::{DriverMounts, libraries, read_only_sources, writable_sources};
 use self::pass::PassPlanner;
 use super::layout::{Launch, Layout, LeftOut, PlannedHook, hook_environment};
 use super::model::Plan;

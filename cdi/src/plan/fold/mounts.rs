@@ -77,9 +77,21 @@ pub(crate) fn libraries(mounts: &[Value], steps: &[Step], driver: &DriverMounts)
 
 /// Identifies what the container may read but not write.
 pub(crate) fn read_only_sources(mounts: &[Value]) -> Vec<(u64, u64)> {
-    let mounts = mounts.iter().map(MountView).filter(|it| it.is_read_only());
-    let sources = mounts.map(|mount| Path::new(mount.source()));
-    let found = sources
+    sources(mounts.iter().map(MountView).filter(|it| it.is_read_only()))
+}
+
+pub(crate) fn writable_sources(mounts: &[Value]) -> Vec<(u64, u64)> {
+    sources(
+        mounts
+            .iter()
+            .map(MountView)
+            .filter(|it| it.is_bind() && !it.is_read_only()),
+    )
+}
+
+fn sources<'a>(mounts: impl Iterator<Item = MountView<'a>>) -> Vec<(u64, u64)> {
+    let paths = mounts.map(|mount| Path::new(mount.source()));
+    let found = paths
         .filter(|it| it.is_absolute())
         .filter_map(|it| it.metadata().ok());
     found.map(|found| (found.dev(), found.ino())).collect()

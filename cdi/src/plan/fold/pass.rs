@@ -55,6 +55,7 @@ impl PassPlanner<'_> {
         }
 
         input.libraries = mounts::libraries(self.mounts, &input.steps, self.driver);
+        input.writable = mounts::writable_sources(self.mounts);
         input.reopen_root = self.may_find_root_read_only(&input.root);
 
         let (mut stage, mut program) = ("createContainer", launch.program.to_owned());

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -15,6 +16,9 @@ pub const DEFAULT_CONTENT: &[u8] = b"include /etc/ld.so.conf.d/*.conf\n";
 /// Our two files have fixed names that sort as the toolkit's do, the first before the second.
 pub const COMPAT_FILE: &str = "/etc/ld.so.conf.d/00-compat-cdi-shim.conf";
 pub const FOLDERS_FILE: &str = "/etc/ld.so.conf.d/00-nvcr-cdi-shim.conf";
+/// For a configuration that does not include them.
+pub const INCLUDE_OURS: &str = "include /etc/ld.so.conf.d/00-*-cdi-shim.conf";
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// For all files together.
 pub const MAX_SIZE: usize = 1 << 20;
@@ -60,8 +64,19 @@ pub fn read(root: &Root, warnings: &mut Warnings) -> Conf {
     reader.conf
 }
 
+/// Makes this the first line of the main file.
+pub fn prepend(root: &Root, line: &str) -> io::Result<()> {
+    let own = root.read(MAIN_FILE, MAX_SIZE)?;
+    let own = own.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&own);
+    let line = [line.as_bytes(), b"\n"].concat();
+    if own.starts_with(&line) {
+        return Ok(());
+    }
+    root.write(MAIN_FILE, &[&line, own].concat(), 0o644)
+}
+
 pub fn lines(text: &[u8]) -> impl Iterator<Item = Line<'_>> {
-    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+    let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
     text.split(|&byte| byte == b'\n').flat_map(|line| {
         let line = before(line, b'#').trim_ascii();
         let mut words = line

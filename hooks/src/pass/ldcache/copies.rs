@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use foldhash::{HashMap, HashMapExt};
 
 use super::Request;
-use super::conf::{self, as_path};
+use super::conf::as_path;
 use super::musl::Musl;
 use super::scan::Scanned;
 use crate::formats::NATIVE_FLAGS;
@@ -147,16 +147,6 @@ pub fn link(root: &Root, winners: &[Winner]) -> io::Result<()> {
         root.symlink(file, &Path::new(WINNERS_DIRECTORY).join(as_path(name)))?;
     }
     Ok(())
-}
-
-/// Lists [`WINNERS_DIRECTORY`] before everything else in the linker's configuration.
-pub fn record(root: &Root) -> io::Result<()> {
-    let own = root.read(conf::MAIN_FILE, conf::MAX_SIZE)?;
-    let line = format!("{WINNERS_DIRECTORY}\n");
-    if own.starts_with(line.as_bytes()) {
-        return Ok(());
-    }
-    root.write(conf::MAIN_FILE, &[line.as_bytes(), &own].concat(), 0o644)
 }
 
 /// `libcuda.so.550.1` gives `libcuda.so`.

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::env::consts::ARCH;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nix::libc;
 
 use super::Request;
@@ -96,6 +96,11 @@ pub fn link_where_the_loader_looks(
             // Only a copy of the driver gives way.
             let stays = !driver.has(name) && (is_taken || is_file());
             if !stays && root.identity(&link) != root.identity(&library) {
+                // The image's cache can name any file at all.
+                ensure!(
+                    link.ends_with(as_path(name)),
+                    "the cache gives {link:?} in place of {library:?}"
+                );
                 root.symlink(&library, &link)
                     .with_context(|| format!("cannot link {link:?} to {library:?}"))?;
             }

@@ -64,7 +64,7 @@ pub fn update(root: &Root, request: &Request, warnings: &mut Warnings) -> Result
         root,
         compat.into_iter().chain(listed),
         &old,
-        request.reuse_cache,
+        request,
         warnings,
     )?;
     let mut entries: Vec<Entry> = directories.iter().flat_map(Directory::entries).collect();
@@ -110,9 +110,9 @@ pub fn update(root: &Root, request: &Request, warnings: &mut Warnings) -> Result
         ));
         return Ok(());
     }
-    let mut recorded = record_folders(root, &conf, &unlisted).and(linked);
+    let mut recorded = record_folders(root, &conf, request, &unlisted).and(linked);
     if contested {
-        recorded = recorded.and_then(|()| copies::record(root));
+        recorded = recorded.and_then(|()| conf::prepend(root, WINNERS_DIRECTORY));
     }
     if let Err(error) = recorded {
         warnings.add(format!("update-ldcache: running ldconfig in the container will lose the driver's libraries: {error}"));
@@ -134,11 +134,11 @@ fn scan_all<'a>(
     root: &Root,
     listed: impl Iterator<Item = &'a Path>,
     old: &'a [Entry<'a>],
-    reuse_cache: bool,
+    request: &Request,
     warnings: &mut Warnings,
 ) -> Result<Vec<Directory<'a>>> {
     let (cached_paths, mut cached) = by_directory(root, old);
-    let mut scanner = Scanner::new(root);
+    let mut scanner = Scanner::new(root, request.folders);
     let (mut seen_paths, mut seen) = (HashSet::new(), HashSet::new());
     let mut directories = Vec::new();
     let mut hwcaps = Vec::new();
@@ -149,7 +149,7 @@ fn scan_all<'a>(
             }
             let cached = cached
                 .remove(&handle.identity())
-                .filter(|_| reuse_cache)
+                .filter(|_| request.reuse_cache)
                 .unwrap_or_default();
             let scanned = scanner.scan((path, &handle), &cached, !is_hwcaps, warnings)?;
             if scanned.has_hwcaps && !is_hwcaps {
@@ -241,9 +241,17 @@ impl Directory<'_> {
 }
 
 /// Leaves the folders in the configuration, so that the container's own ldconfig keeps them.
-fn record_folders(root: &Root, conf: &conf::Conf, unlisted: &[PathBuf]) -> io::Result<()> {
+fn record_folders(
+    root: &Root,
+    conf: &conf::Conf,
+    request: &Request,
+    unlisted: &[PathBuf],
+) -> io::Result<()> {
     if conf.main_file_is_missing {
         root.write(conf::MAIN_FILE, conf::DEFAULT_CONTENT, 0o644)?;
+    }
+    if conf.folders_at.is_none() && (request.compat.is_some() || !unlisted.is_empty()) {
+        conf::prepend(root, conf::INCLUDE_OURS)?;
     }
     if unlisted.is_empty() {
         return Ok(());

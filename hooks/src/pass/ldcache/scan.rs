@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use foldhash::{HashMap, HashMapExt};
 use nix::dir::Type;
@@ -40,6 +40,8 @@ pub struct Scanned<'a> {
 
 pub struct Scanner<'a> {
     root: &'a Root,
+    /// The driver's folders.
+    folders: &'a [PathBuf],
     /// A library and its links are read once.
     libraries: HashMap<Identity, Option<Library>>,
 }
@@ -57,9 +59,10 @@ struct Name {
 type Names<'a> = HashMap<&'a [u8], Name>;
 
 impl<'a> Scanner<'a> {
-    pub fn new(root: &'a Root) -> Self {
+    pub fn new(root: &'a Root, folders: &'a [PathBuf]) -> Self {
         Self {
             root,
+            folders,
             libraries: HashMap::new(),
         }
     }
@@ -137,14 +140,20 @@ impl<'a> Scanner<'a> {
         }
 
         let mut found: Vec<Found> = best.into_values().collect();
+        // Others use a volume too, and the image alone has asked for it to be scanned.
+        let may_write = self.folders.iter().any(|it| it == path)
+            || !self.root.is_in_writable_volume(&directory.fd)?;
         for library in found.iter_mut().filter(|_| make_links) {
             let linked = identities.get(&*library.soname) == Some(&library.identity);
             let is_file = names
                 .get(&*library.soname)
                 .is_some_and(|name| !name.is_link);
             let link = path.join(as_path(&library.soname));
-            // Where no link can be made, as in a read-only volume, the cache names the file.
-            if linked || is_file || self.root.symlink(as_path(&library.file), &link).is_ok() {
+            // Where no link can be made, as in a volume, the cache names the file.
+            if linked
+                || is_file
+                || may_write && self.root.symlink(as_path(&library.file), &link).is_ok()
+            {
                 library.file.clone_from(&library.soname);
             }
         }

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::{NATIVE, Tree, ldcache, library};
 use crate::input::{Compat, Step};
-use crate::pass::ldcache::conf::{COMPAT_FILE, FOLDERS_FILE};
+use crate::pass::ldcache::conf::{COMPAT_FILE, FOLDERS_FILE, INCLUDE_OURS};
 
 fn link(target: &str, link: &str) -> Vec<Step> {
     vec![Step::CreateSymlinks(vec![(target.into(), link.into())])]
@@ -144,7 +144,9 @@ fn the_configuration_is_read_as_people_save_it() {
             ["/driver/libx.so.1", "/a/libx.so.1"],
             "{main:?}"
         );
-        assert_eq!(tree.read("/etc/ld.so.conf"), main);
+        // Only the third pattern misses our files.
+        let expected = main.replace('\u{feff}', &format!("{INCLUDE_OURS}\n"));
+        assert_eq!(tree.read("/etc/ld.so.conf"), expected);
     }
 }
 
