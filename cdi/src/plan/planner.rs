@@ -135,7 +135,9 @@ impl<'a> Planner<'a> {
         else {
             return Ok(());
         };
-        if attempt.wanted.is_empty() || self.settings.mode == Mode::Cdi && !request.follows_driver {
+        let is_being_written = matches!(attempt.outcome, Err(Failure::Other(Error::Unfinished(_))));
+        let follows_driver = self.settings.mode != Mode::Cdi || request.follows_driver;
+        if attempt.wanted.is_empty() || is_being_written || !follows_driver {
             return Ok(());
         }
         // The guard may need both names of a GPU, to see that they are one.

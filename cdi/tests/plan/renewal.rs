@@ -222,6 +222,35 @@ fn a_kept_spec_never_gives_one_gpu_for_another() {
 }
 
 #[test]
+fn a_kept_spec_never_gives_another_gpu_s_drm_node() {
+    let machine = Machine::new(2);
+    let number_cards = |cards: [&str; 2]| {
+        for (gpu, card) in machine.driver.gpus.iter().zip(cards) {
+            machine.write(
+                &format!("sys/bus/pci/devices/{}/drm/{card}/dev", gpu.address()),
+                "",
+            );
+            machine.node(&format!("dev/dri/{card}"));
+        }
+    };
+    number_cards(["card0", "card1"]);
+    machine.write_by_hand(BY_HAND, |_| {});
+    machine.remove("sys");
+    number_cards(["card1", "card0"]);
+    assert_eq!(machine.gpus("0"), "dri/card1 0");
+}
+
+#[test]
+fn a_spec_that_was_cut_off_before_the_driver_gets_it() {
+    let machine = Machine::new(1);
+    machine.write_by_hand(OURS, |spec| spec["containerEdits"] = Value::Null);
+    assert_mentions(
+        &machine.given("0"),
+        &["/dev/nvidiactl", "libcuda", "update-ldcache"],
+    );
+}
+
+#[test]
 fn a_crash_loop_costs_one_run_until_the_driver_changes() {
     let mut machine = Machine::new(1);
     for _ in 0..3 {

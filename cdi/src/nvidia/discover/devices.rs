@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::contents::links_hook;
 use super::gpus::{Gpu, Inventory};
-use super::kernel::Card;
+use super::kernel::drm_names;
 use super::nodes::Nodes;
 use super::options::Options;
 use crate::files;
@@ -74,22 +74,22 @@ fn edits(gpu: &Gpu, nodes: &Nodes, options: &Options) -> Result<ContainerEdits, 
     for &capability in &gpu.capabilities {
         found.push(nodes.capability(capability)?);
     }
-    let drm = gpu
-        .drm_address
-        .iter()
-        .map(|it| options.on_machine(Card::drm_folder(it)));
-    let drm = Vec::from_iter(drm.flat_map(|folder| files::entries(&folder)));
-    let paths = drm
-        .iter()
-        .filter_map(|it| Some(format!("/dev/dri/{}", it.file_name()?.to_str()?)));
-    found.extend(paths.filter_map(|path| nodes.existing(&path)));
+    let drm = Vec::from_iter(
+        gpu.drm_address
+            .iter()
+            .flat_map(|it| drm_names(&options.machine, it)),
+    );
+    found.extend(
+        drm.iter()
+            .filter_map(|name| nodes.existing(&format!("/dev/dri/{name}"))),
+    );
 
     let by_path = Path::new("/dev/dri/by-path");
     let links = files::entries(&nodes.on_host(by_path))
         .into_iter()
         .filter_map(|link| {
             let target = fs::read_link(&link).ok()?;
-            let is_own = drm.iter().any(|it| it.file_name() == target.file_name());
+            let is_own = drm.iter().any(|it| target.ends_with(it));
             is_own.then_some((target.to_str()?.to_owned(), by_path.join(link.file_name()?)))
         });
     Ok(ContainerEdits {

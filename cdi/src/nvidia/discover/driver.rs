@@ -62,7 +62,11 @@ impl Driver {
         };
         let on_machine = roots.iter().map(|root| options.on_machine(root));
         let mut others = Vec::new();
-        for tree in on_machine.filter(|it| !is_mokka(it)).filter_map(Tree::open) {
+        for root in on_machine.filter(|it| it.is_dir() && !is_mokka(it)) {
+            let tree = Tree::open(root.clone()).map_err(|error| {
+                let root = root.display();
+                Failure::Unrecognised(format!("cannot open {root}, or /proc/self/fd: {error}"))
+            })?;
             let found = search_paths(&tree, options).find_map(|search_path| {
                 let libraries =
                     tree.libraries(&search_path, &LANDMARKS.map(|it| [it, "*"].concat()));

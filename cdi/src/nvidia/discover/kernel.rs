@@ -28,6 +28,8 @@ pub(crate) struct Card {
     /// Some GPUs tell it only after they have first been opened.
     pub uuid: Option<String>,
     pub excluded: bool,
+    /// Its names in sysfs's `drm` folder, such as `card1`.
+    pub drm: Vec<String>,
 }
 
 /// A live compute instance of MIG.
@@ -61,7 +63,10 @@ impl Kernel {
         let cards = files::entries(&procfs.join("gpus")).into_iter();
         let cards = cards.filter_map(|folder| {
             let address = parse_address(folder.file_name()?.to_str()?)?;
-            Some(parse_card(address, &text(&folder.join("information"))))
+            Some(Card {
+                drm: drm_names(machine, &address),
+                ..parse_card(address, &text(&folder.join("information")))
+            })
         });
         let management = ["config", "monitor"].map(|it| procfs.join("capabilities/mig").join(it));
         let majors = text(&machine.join("proc/devices"));
@@ -82,10 +87,18 @@ impl Kernel {
     }
 }
 
-impl Card {
-    pub fn drm_folder(address: &str) -> PathBuf {
-        Path::new("sys/bus/pci/devices").join(address).join("drm")
-    }
+pub(super) fn drm_names(machine: &Path, address: &str) -> Vec<String> {
+    let entries = files::entries(
+        &machine
+            .join("sys/bus/pci/devices")
+            .join(address)
+            .join("drm"),
+    );
+    Vec::from_iter(
+        entries
+            .iter()
+            .filter_map(|it| Some(it.file_name()?.to_str()?.into())),
+    )
 }
 
 impl NodePolicy {
@@ -173,6 +186,7 @@ pub(super) fn parse_card(address: String, information: &str) -> Card {
         minor: number(information, "Device Minor"),
         uuid: uuid.map(Into::into),
         excluded: excluded.contains(&Some("Yes")),
+        drm: Vec::new(),
     }
 }
 

@@ -148,6 +148,7 @@ fn card(gpu: &Listed, rng: &mut Rng) -> Card {
         minor: gpu.minor,
         uuid: rng.bool().then(|| gpu.uuid.clone()),
         excluded: rng.bool(),
+        drm: Vec::new(),
     }
 }
 

@@ -1,7 +1,10 @@
 //! The folder that a driver is installed under. Its links are resolved inside it, since it may be
 //! a container's root.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use glob::Pattern;
@@ -16,6 +19,8 @@ pub(crate) struct Tree {
     root: Root,
     /// Where the tree's `/usr` really lies. Bottlerocket keeps it in a folder that no image has.
     system_root: PathBuf,
+    /// A library folder has thousands of names, and is searched several times.
+    listings: RefCell<HashMap<PathBuf, Vec<String>>>,
 }
 
 /// A file of the driver.
@@ -26,14 +31,15 @@ pub(crate) struct Item {
 }
 
 impl Tree {
-    pub fn open(path: PathBuf) -> Option<Self> {
-        let root = Root::open(&path).ok()?;
+    pub fn open(path: PathBuf) -> io::Result<Self> {
+        let root = Root::open(&path)?;
         let usr = root.canonical(Path::new("/usr")).unwrap_or_default();
         let system_root = usr.parent().unwrap_or(Path::new("/")).into();
-        Some(Self {
+        Ok(Self {
             path,
             root,
             system_root,
+            listings: RefCell::default(),
         })
     }
 
@@ -50,19 +56,35 @@ impl Tree {
     /// The file that `path` leads to. A container gets it at `path`.
     pub fn file(&self, path: impl AsRef<Path>) -> Option<Item> {
         let found = self.resolved(&path).filter(|it| !it.on_host.is_dir())?;
+        let in_container = path.as_ref().to_owned();
+        // Only under another root can a link mean something else to the runtime that mounts it.
+        let is_host = self.path == Path::new("/");
         Some(Item {
-            in_container: path.as_ref().into(),
-            ..found
+            on_host: if is_host {
+                in_container.clone()
+            } else {
+                found.on_host
+            },
+            in_container,
         })
     }
 
     /// The paths in a folder whose names match one of the patterns, sorted.
     pub fn matches(&self, folder: &Path, patterns: &[impl AsRef<str>]) -> Vec<PathBuf> {
         let patterns = Vec::from_iter(patterns.iter().flat_map(|it| Pattern::new(it.as_ref())));
-        let listing = self.resolved(folder).map(|it| fs::read_dir(it.on_host));
-        let entries = listing.into_iter().flatten().flatten().flatten();
-        let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
-        let wanted = names.filter(|name| patterns.iter().any(|it| it.matches(name)));
+        let Some(real) = self.resolved(folder) else {
+            return Vec::new();
+        };
+        let mut listings = self.listings.borrow_mut();
+        let names = listings.entry(real.on_host).or_insert_with_key(|folder| {
+            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+            entries
+                .filter_map(|entry| entry.file_name().into_string().ok())
+                .collect()
+        });
+        let wanted = names
+            .iter()
+            .filter(|name| patterns.iter().any(|it| it.matches(name)));
         let mut paths = Vec::from_iter(wanted.map(|name| folder.join(name)));
         paths.sort_unstable();
         paths

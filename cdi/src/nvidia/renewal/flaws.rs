@@ -13,6 +13,7 @@ use crate::nvidia::discover::driver::version_of;
 use crate::nvidia::discover::kernel::Kernel;
 use crate::nvidia::discover::nodes::{CAPABILITY_PREFIX, CONTROL, UVM};
 use crate::nvidia::discover::options::under;
+use crate::nvidia::names::is_gpu_path;
 use crate::spec::name::ALL;
 use crate::spec::{ContainerEdits, Device, DeviceNode, Mount, Spec, host_number};
 
@@ -36,7 +37,7 @@ pub(super) enum Reach {
 /// What the node has and a spec lacks.
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Gaps {
-    /// The paths of control nodes and sockets.
+    /// The paths of control nodes and sockets. Without `nvidiactl`, the whole driver is missing.
     pub common: Vec<String>,
     /// The nodes of new GPUs and slices.
     pub gpus: Vec<String>,
@@ -132,10 +133,16 @@ fn misplaced(device: &Device, kernel: &Kernel) -> Option<String> {
         return None;
     }
     let is_right = match kernel.card_with_uuid(name) {
-        Some(card) => !card.excluded && card.minor.is_none_or(|it| gpus.contains(&it)),
+        Some(card) => {
+            let nodes = device.container_edits.device_nodes.iter();
+            let mut drm = nodes.filter_map(|it| Some(it.source().rsplit_once("/dev/dri/")?.1));
+            !card.excluded
+                && card.minor.is_none_or(|it| gpus.contains(&it))
+                && (card.drm.is_empty() || drm.all(|name| card.drm.iter().any(|it| it == name)))
+        }
         None => kernel.cards.is_empty() || kernel.cards.iter().any(|it| it.uuid.is_none()),
     };
-    (!is_right).then(|| format!("{name} is no longer the GPU behind its device node"))
+    (!is_right).then(|| format!("{name} is no longer the GPU behind its device nodes"))
 }
 
 /// The numbers that follow `prefix` in the host paths of the nodes.
@@ -159,6 +166,8 @@ impl Gaps {
         let on_host = |path: &str| under(dev_root, Path::new(path));
         let mut gaps = Self::default();
         if lacks(CONTROL) {
+            let has_gpu = nodes().any(|it| is_gpu_path(&it.path));
+            gaps.common.extend(has_gpu.then(|| CONTROL.into()));
             return gaps;
         }
         let can_have_uvm = kernel.version.is_some() || on_host(UVM[0]).exists();

@@ -16,12 +16,17 @@ pub(super) fn drop_stopped_sockets(spec: &mut Spec) {
 
 /// Keeps each device that still has the right GPU behind it, and takes the others from `fresh`.
 pub(super) fn correct_devices(spec: &mut Spec, fresh: &Spec) {
-    let identity = |device: &Device| {
-        ["/dev/nvidia", CAPABILITY_PREFIX].map(|prefix| minors(&device.container_edits, prefix))
+    let is_right = |old: &Device, new: &Device| {
+        let numbers = |prefix| [old, new].map(|it| minors(&it.container_edits, prefix));
+        let [gpus, slices] = ["/dev/nvidia", CAPABILITY_PREFIX].map(numbers);
+        let drm = ["/dev/dri/card", "/dev/dri/renderD"].map(numbers);
+        gpus[0] == gpus[1]
+            && slices[0] == slices[1]
+            && drm.iter().all(|[old, new]| old.is_subset(new))
     };
     for old in std::mem::take(&mut spec.devices) {
         match device(fresh, &old.name) {
-            Some(new) if identity(new) != identity(&old) => add_device(spec, new, fresh),
+            Some(new) if !is_right(&old, new) => add_device(spec, new, fresh),
             None if is_generated(&old.name) => {}
             _ => spec.devices.push(old),
         }
@@ -41,7 +46,9 @@ pub(super) fn fill_gaps(spec: &mut Spec, gaps: &Gaps, fresh: &Spec) {
         .iter()
         .filter(|it| gaps.common.contains(&it.container_path));
     added.mounts.extend(mounts.cloned());
-    spec.container_edits.absorb(&added);
+    let lacks_driver = gaps.common.iter().any(|it| it == CONTROL);
+    spec.container_edits
+        .absorb(if lacks_driver { common } else { &added });
     for new in fresh.devices.iter().filter(|it| it.name != ALL) {
         let nodes = &new.container_edits.device_nodes;
         if nodes.iter().any(|it| gaps.gpus.contains(&it.path)) {

@@ -16,6 +16,7 @@ mod verdict;
 
 use std::fs::{self, File};
 use std::path::Path;
+use std::time::{Duration, SystemTime};
 
 use self::memory::{Approval, Stored};
 use self::survey::{Standing, Survey, is_mokka_s};
@@ -276,5 +277,7 @@ fn untrue(survey: &Survey) -> Option<Error> {
 
 fn store(path: &Path, text: &str) -> std::io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    files::write_atomically(path, text.as_bytes())
+    files::write_atomically(path, text.as_bytes())?;
+    // Creates wait for a spec that has just changed, but this one is whole.
+    File::open(path)?.set_modified(SystemTime::now() - Duration::from_secs(1))
 }
