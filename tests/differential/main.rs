@@ -2,6 +2,8 @@
 //!
 //! `make test-differential` runs it. It fails unless `CDI_SHIM_TOOLKIT` or `PATH` has the toolkit.
 
+mod discovery;
+
 use std::collections::BTreeSet;
 
 use k8s_cri::v1::Int64Value;

@@ -2,7 +2,8 @@
 # Prints what a container sees, one fact a line, without the names and numbers that are random.
 
 fixed_names() {
-    sed -E 's/(00-nvcr|00-compat|zz-nvcr)-[^. ]*/\1/; s/ld-musl-[a-z0-9_]*\.path/ld-musl.path/; s/[0-9a-f]{64}/ID/g'
+    sed -E 's/(00-nvcr|00-compat|zz-nvcr)-[^. ]*/\1/; s/ld-musl-[a-z0-9_]*\.path/ld-musl.path/; s/[0-9a-f]{64}/ID/g' |
+        sed -E 's/[0-9a-f]{8}([-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}([/.])/UID\2/g; s,/containers/[^ ]*,/containers/NAME,; s/^(env HOSTNAME=).*/\1/'
 }
 
 {

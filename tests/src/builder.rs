@@ -125,8 +125,10 @@ impl NodeBuilder {
         if self.toolkit {
             install_toolkit(&host);
         }
-        if let Some(driver) = self.driver {
-            host.inside(|| driver.install(Path::new("/")));
+        match self.driver {
+            Some(Driver::Packaged) => host.load_packaged_driver(),
+            Some(driver) => host.inside(|| driver.install(Path::new("/"))),
+            None => {}
         }
         let version = version_of(&host.sh("containerd --version"));
         self.configure(&host, version);

@@ -3,6 +3,7 @@
 pub mod bare;
 mod generated;
 mod mokka;
+mod packaged;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -22,6 +23,8 @@ pub enum Driver {
     Mokka,
     /// Eight H100s as `nvidia-ctk cdi generate` describes them: 32 mounts and 6 hooks.
     Generated,
+    /// Eight A100s in Mokka's NVML, among Debian's real driver files. It comes with no spec.
+    Packaged,
 }
 
 impl Driver {
@@ -31,7 +34,7 @@ impl Driver {
     pub fn gpus(self) -> u32 {
         match self {
             Self::Mokka => 4,
-            Self::Generated => 8,
+            Self::Generated | Self::Packaged => 8,
         }
     }
 
@@ -39,6 +42,7 @@ impl Driver {
         let prefix = match self {
             Self::Mokka => "b300b300",
             Self::Generated => "01000100",
+            Self::Packaged => "4d4f434b",
         };
         format!("GPU-{prefix}-0000-0000-0000-{gpu:012}")
     }
@@ -48,6 +52,7 @@ impl Driver {
         let model = match self {
             Self::Mokka => "NVIDIA GB300 NVL",
             Self::Generated => "NVIDIA H100 80GB HBM3",
+            Self::Packaged => "Mock NVIDIA A100-SXM4-40GB",
         };
         let line = |(index, &gpu)| format!("GPU {index}: {model} (UUID: {})\n", self.uuid(gpu));
         gpus.iter().enumerate().map(line).collect()
@@ -58,6 +63,7 @@ impl Driver {
         let (version, edits, node): (_, _, fn(u32) -> Value) = match self {
             Self::Mokka => ("0.6.0", mokka::edits(), mokka::gpu_node),
             Self::Generated => ("0.5.0", generated::edits(), generated::gpu_node),
+            Self::Packaged => panic!("only discovery knows this driver's spec"),
         };
         let device = |name: String, nodes: Vec<Value>| json!({"name": name, "containerEdits": {"deviceNodes": nodes}});
         let gpus = 0..self.gpus();
@@ -78,6 +84,7 @@ impl Driver {
         match self {
             Self::Mokka => mokka::install(&root),
             Self::Generated => generated::install(&root),
+            Self::Packaged => panic!("this driver needs a node: give it to the builder"),
         }
         root.write(Self::SPEC_PATH, &yaml(&self.spec()));
     }
@@ -87,15 +94,20 @@ impl Host {
     /// Installs the driver's files, and shows its module in `/proc`. It makes no device node and no
     /// spec. Call it again after a change to the driver.
     pub fn load_bare_driver(&self, driver: &bare::BareDriver) {
-        if !self.exists("/proc/driver/nvidia") {
-            self.sh("mount -t tmpfs tmpfs /proc/driver
-                touch /run/node/devices; mount --bind /run/node/devices /proc/devices");
-        }
+        self.cover_procfs();
         self.inside(|| {
             driver.write_procfs(Path::new("/proc"));
             driver.write_libraries(Path::new("/usr/lib64"));
             driver.write_smi(Path::new("/usr/bin"));
         });
+    }
+
+    /// Makes the driver's part of `/proc` writable.
+    fn cover_procfs(&self) {
+        if !self.exists("/proc/driver/nvidia") {
+            self.sh("mount -t tmpfs tmpfs /proc/driver
+                touch /run/node/devices; mount --bind /run/node/devices /proc/devices");
+        }
     }
 
     pub fn write_yaml(&self, path: impl AsRef<Path>, value: &Value) {

@@ -64,6 +64,11 @@ pub fn toolkit() -> Option<PathBuf> {
     })
 }
 
+/// `CDI_SHIM_DRIVER_FILES`, Debian's unpacked driver packages, and `CDI_SHIM_MOCK_NVML`, Mokka's library.
+pub fn packaged_driver() -> Option<(PathBuf, PathBuf)> {
+    path("CDI_SHIM_DRIVER_FILES").zip(path("CDI_SHIM_MOCK_NVML"))
+}
+
 /// `CDI_SHIM_MOKKA`: a real Mokka driver tree, to use in place of the stand-in.
 pub fn mokka() -> Option<PathBuf> {
     path("CDI_SHIM_MOKKA")
