@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use crate::discovery;
 use crate::method::Method;
 use crate::resolution::{self, Input};
 use crate::rig::Rig;
@@ -83,6 +84,20 @@ pub const LIMITS: &[LimitRow] = &[
                 |large, small| large / small,
             )
         },
+    },
+    LimitRow {
+        name: "check",
+        title: "Find the spec of 8 GPUs fresh",
+        unit: "ms",
+        at_most: 0.3,
+        measure: discovery::check,
+    },
+    LimitRow {
+        name: "generate",
+        title: "Discovery of 8 GPUs over nvidia-ctk's",
+        unit: "times",
+        at_most: 0.5,
+        measure: discovery::against_nvidia_ctk,
     },
 ];
 

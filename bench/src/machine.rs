@@ -83,7 +83,10 @@ fn driver(driver: Driver) -> String {
 /// Named facts, in the order in which they are shown.
 pub fn describe(method: &Method) -> Result<Vec<(&'static str, String)>> {
     let toolkit = match settings::toolkit() {
-        Some(folder) => version(&folder.join("nvidia-ctk"), "--version")? + ", in cdi mode",
+        Some(folder) => {
+            version(&folder.join("nvidia-ctk"), "--version")?
+                + ", in cdi mode unless a row says otherwise"
+        }
         None => {
             "not found on PATH or in CDI_SHIM_TOOLKIT: the baseline is the stock shim, with no GPU"
                 .into()

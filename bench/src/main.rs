@@ -1,6 +1,7 @@
 //! Times cdi-shim beside NVIDIA's toolkit, containerd's own CDI and the stock shim.
 //! docs/benchmark.md gives the method.
 
+mod discovery;
 mod limits;
 mod machine;
 mod method;
@@ -84,6 +85,14 @@ fn main() -> Result<()> {
     );
     for folder in [&options.out, &method.disk] {
         fs::create_dir_all(folder).with_context(|| format!("create {folder:?}"))?;
+    }
+    if !discovery::can_run() {
+        let needs = format!(
+            "the rows {:?} need the toolkit, CDI_SHIM_DRIVER_FILES and CDI_SHIM_MOCK_NVML",
+            discovery::ROWS
+        );
+        ensure!(!discovery::ROWS.iter().any(|row| options.names(row)), needs);
+        eprintln!("left out: {needs}");
     }
     let rows = chosen_rows(&options)?;
     let scenarios = scenario::scenarios(&rows);

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
 
+use crate::discovery;
 use crate::limits::LIMITS;
 use crate::method::Method;
 use crate::rows::ROWS;
@@ -47,7 +48,12 @@ fn row_names() -> PossibleValuesParser {
 
 impl Options {
     pub fn wants(&self, row: &str) -> bool {
-        self.rows.is_empty() || self.rows.iter().any(|name| name == row)
+        let can_run = discovery::can_run() || !discovery::ROWS.contains(&row);
+        self.rows.is_empty() && can_run || self.names(row)
+    }
+
+    pub fn names(&self, row: &str) -> bool {
+        self.rows.iter().any(|name| name == row)
     }
 
     pub fn further_sides(&self) -> Vec<Side> {

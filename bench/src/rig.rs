@@ -46,7 +46,7 @@ impl Rig {
         builder = match kind {
             NodeKind::Crun => builder.runc(settings::crun()),
             NodeKind::Cgroupfs => builder.systemd_cgroups(false),
-            NodeKind::Mokka | NodeKind::Generated => builder,
+            NodeKind::Mokka | NodeKind::Generated | NodeKind::Jit => builder,
         };
         if settings::toolkit().is_some() {
             builder = builder.toolkit();
@@ -56,6 +56,10 @@ impl Rig {
             builder = builder.handler(handler.setting("runtime_path", OTHER_BUILD));
         }
         let node = builder.prepare();
+        if kind == NodeKind::Jit {
+            // The toolkit's default mode asks the driver at each start.
+            node.remove("/etc/nvidia-container-runtime/config.toml");
+        }
         node.install(settings::crun(), CRUN);
         if let Some(build) = &method.other_build {
             node.install(build, OTHER_BUILD);

@@ -102,6 +102,7 @@ pub const ROWS: &[Row] = &[
     Row::new("burst-rate", BurstRate, Setup::Mokka, Toolkit).target(2.3, 3.0).headline(),
     Row::new("memory", PodMemory, Setup::Mokka, Stock).target(8.0, 10.0).headline(),
 
+    Row::new("pod-jit", WholePod, Setup::Jit, Toolkit),
     Row::new("pod-containers", WholePod, Setup::Sidecars, Toolkit),
     Row::new("pod-volumes", WholePod, Setup::Volumes, Toolkit),
     Row::new("burst-p99", BurstP99, Setup::Mokka, Toolkit).target(2.3, 3.0),

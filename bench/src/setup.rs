@@ -16,12 +16,14 @@ pub enum NodeKind {
     Generated,
     Crun,
     Cgroupfs,
+    Jit,
 }
 
 impl NodeKind {
     pub fn driver(self) -> Driver {
         match self {
             Self::Generated => Driver::Generated,
+            Self::Jit => Driver::Packaged,
             _ => Driver::Mokka,
         }
     }
@@ -42,6 +44,7 @@ pub enum Setup {
     NoGpu,
     Sidecars,
     Volumes,
+    Jit,
 }
 
 impl Setup {
@@ -58,6 +61,7 @@ impl Setup {
             NoGpu => "no GPU",
             Sidecars => "Mokka's spec, 10 containers",
             Volumes => "Mokka's spec, 200 volumes",
+            Jit => "discovered driver, toolkit in jit-cdi mode",
         }
     }
 
@@ -66,6 +70,7 @@ impl Setup {
             Generated | Hardened | Unlisted => NodeKind::Generated,
             Crun => NodeKind::Crun,
             Cgroupfs => NodeKind::Cgroupfs,
+            Jit => NodeKind::Jit,
             _ => NodeKind::Mokka,
         }
     }
