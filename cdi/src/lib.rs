@@ -30,5 +30,5 @@ pub use plan::{
     Criu, Launch, Layout, LeftOut, Maker, Plan, PlannedHook, PlannedMount, Planner, criu_variable,
     foresee, lone_hook, plan, request_of, verdict,
 };
-pub use settings::{GuardMode, GuardSettings, Mode, Settings, is_nvidia_wrapper};
+pub use settings::{GuardMode, GuardSettings, MANAGEMENT_KIND, Mode, Settings, is_nvidia_wrapper};
 pub use spec::{Definition, DeviceName, NVIDIA_GPU_KIND, SpecFile, Specs, is_uuid};

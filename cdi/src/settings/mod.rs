@@ -11,6 +11,7 @@ use indexmap::IndexSet;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use self::toolkit::MANAGEMENT_KIND;
 use crate::error::{line_at, quoted_line};
 use crate::spec::name::{self, NVIDIA_GPU_KIND};
 use crate::{Error, files};

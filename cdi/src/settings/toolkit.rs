@@ -6,6 +6,9 @@ use serde::Deserialize;
 
 use super::{Mode, Settings, set, variable_names};
 
+/// The kind of the spec that the GPU Operator's toolkit writes for the operator's own pods.
+pub const MANAGEMENT_KIND: &str = "management.nvidia.com/gpu";
+
 macro_rules! tables {
     ($($table:item)*) => {$(
         #[derive(Default, Deserialize)]
@@ -84,7 +87,7 @@ impl File {
         set(&mut settings.annotation_prefixes, cdi.annotation_prefixes);
         // The GPU Operator names its management kind here, which has no single GPUs. Outside `cdi`
         // mode the toolkit never looks short names up in it.
-        let usable = |kind: &String| !(generates && kind == "management.nvidia.com/gpu");
+        let usable = |kind: &String| !(generates && kind == MANAGEMENT_KIND);
         set(&mut settings.default_kind, cdi.default_kind.filter(usable));
         // The toolkit's packages write one of these into every file, which is nobody's choice.
         let is_chosen =

@@ -63,6 +63,24 @@ fn the_gpu_operators_settings_hold() -> Result {
     Ok(())
 }
 
+/// That spec is in `/run`, and only the operator's toolkit writes it.
+#[test]
+fn the_operators_pods_start_after_its_management_spec_has_gone() -> Result {
+    let node = operators_node();
+    node.write(WRAPPERS_FILE, "[nvidia-container-runtime]\nmode = 'cdi'\nmodes.cdi.default-kind = 'management.nvidia.com/gpu'\n");
+    node.change(&["install"]).success();
+    node.served();
+    let pod = node.pod().namespace("kube-system").run()?;
+    let operand = pod.container(&Image::debian(), &["nvidia-smi", "-L"]);
+    let output = operand.env("NVIDIA_VISIBLE_DEVICES=all").run()?;
+    assert_eq!(
+        output.success(),
+        Driver::Mokka.listing(&Vec::from_iter(0..Driver::Mokka.gpus()))
+    );
+    assert!(!node.exists(SETTINGS), "{}", node.read(SETTINGS));
+    Ok(())
+}
+
 #[test]
 fn a_wrappers_settings_are_found_or_named() {
     let node = operators_node();

@@ -44,6 +44,11 @@ pub fn carried_over(node: &Containerd, wrappers: &[Wrapper]) -> Result<Table> {
     if let Some(mode) = first.fixed_mode() {
         wanted.insert("mode".into(), Value::try_from(mode)?);
     }
+    // That kind's spec goes with the operator's toolkit. The GPUs' own spec serves the same pods,
+    // and outside `cdi` mode the shim keeps that one right.
+    if first.settings.default_kind == cdi::MANAGEMENT_KIND {
+        wanted.retain(|key, _| !["default-kind", "mode"].contains(&key));
+    }
     let chosen: Table = present_text()?.parse()?;
     wanted.retain(|key, _| !chosen.contains_key(key));
     Ok(without(wanted, &own_keys(&ours)?))
