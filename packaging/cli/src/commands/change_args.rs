@@ -22,7 +22,7 @@ pub struct ChangeArgs {
         default_value = "systemctl restart containerd"
     )]
     restart_command: String,
-    /// The limit for each of the restart, containerd's return and the test sandbox
+    /// The limit for each of the restart, containerd's return and the test pod
     #[arg(long, value_name = "SECONDS", default_value_t = 90, value_parser = clap::value_parser!(u16).range(1..))]
     timeout: u16,
     /// For a DaemonSet: stay until a signal comes, so that a failed change is not tried again and again

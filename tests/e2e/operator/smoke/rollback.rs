@@ -1,9 +1,9 @@
 //! However an install fails, the node ends as it began, with its pods alive.
 
-use testnode::{Node, Result, SHIM_PATH};
+use testnode::{Handler, Node, Result, SHIM_PATH, Shim};
 
 use crate::operator::{
-    BROKEN_SHIM, Bystander, CLI, Operate, RESTART, SETTINGS, assert_exit, stock_node,
+    BROKEN_SHIM, Bystander, CLI, Operate, RESTART, SETTINGS, assert_exit, start, stock, stock_node,
 };
 
 const BROKEN: &str = "--shim=/run/node/broken-shim";
@@ -180,4 +180,18 @@ fn the_run_after_a_kill_still_saves_the_guards_mode() {
     assert_eq!(node.cli(&killed).status, 137);
     node.change(&["install", "--guard=audit"]).success();
     assert!(node.read(SETTINGS).contains("mode = \"audit\""));
+}
+
+/// The shim starts a sandbox by itself, so only a container shows whether the runtime works.
+#[test]
+fn a_runtime_that_cannot_create_a_container_is_rolled_back() {
+    let unusable = Handler::new("runc", Shim::Stock).option("Root", "/proc/nowhere");
+    let node = start(stock().handler(unusable), |_| ());
+    let files = node.files();
+    assert_exit(
+        &node.change(&["install"]),
+        5,
+        &["/proc/nowhere", "rolled back"],
+    );
+    assert_eq!(node.files(), files);
 }

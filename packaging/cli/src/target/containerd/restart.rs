@@ -16,7 +16,7 @@ const POLL: Duration = Duration::from_millis(100);
 pub struct RestartPolicy {
     /// A shell command. `None` leaves the restart to the caller.
     pub command: Option<String>,
-    /// For each of the command, containerd's return and the test sandbox.
+    /// For each of the command, containerd's return and the test pod.
     pub limit: Duration,
 }
 

@@ -59,7 +59,7 @@ impl<'a> Service<'a> {
             interrupt::check()?;
         }
         progress(format_args!(
-            "starting a test sandbox with handler {:?}",
+            "starting a test pod with handler {:?}",
             wanted.default
         ));
         probe_default_handler(self.node, &wanted, self.policy.limit)?;
