@@ -17,7 +17,7 @@ pub fn generate(settings: &Settings, access: &Access) -> Result<Discovered, Erro
             ..Discovered::default()
         })
     };
-    let outcome = match (settings.find_nvidia_ctk(), toolkit::platform(&options)) {
+    let outcome = match (toolkit::find(settings), toolkit::platform(&options)) {
         (Some(program), Some(_)) => by_toolkit(&program),
         (Some(program), None) if settings.nvidia_ctk.is_some() => by_toolkit(&program),
         (None, Some(platform)) => Err(format!(
@@ -25,6 +25,9 @@ pub fn generate(settings: &Settings, access: &Access) -> Result<Discovered, Erro
              nvidia-container-toolkit-base"
         )),
         (program, None) => match (discover(&options, access), program) {
+            (Ok(found), Some(program)) if found.lacks_smi => {
+                Ok(by_toolkit(&program).unwrap_or(found))
+            }
             (Ok(found), _) => Ok(found),
             // The toolkit may know a layout that discovery does not.
             (Err(Failure::Unrecognised(cause)), Some(program)) => {

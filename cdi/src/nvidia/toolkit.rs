@@ -1,16 +1,26 @@
 //! Has the toolkit's `nvidia-ctk` write the spec, where discovery is not to or cannot.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::discover::access::{Access, complaint};
-use super::discover::options::Options;
+use super::discover::options::{Options, program_folders, under};
 use super::names::is_index;
-use crate::files;
 use crate::spec::{NVIDIA_GPU_KIND, Spec};
+use crate::{Settings, files};
 
 /// Only NVIDIA's libraries can list the driver's files on these platforms.
 const PLATFORMS: [(&str, &str); 2] = [("/dev/dxg", "WSL2"), ("/etc/nv_tegra_release", "Tegra")];
+
+/// The `nvidia-ctk` that the settings name, or else the node's own.
+pub(super) fn find(settings: &Settings) -> Option<PathBuf> {
+    if let Some(name) = &settings.nvidia_ctk {
+        return files::find_program(name);
+    }
+    let mut paths =
+        program_folders().map(|it| under(&settings.machine_root, &it.join("nvidia-ctk")));
+    paths.find_map(|path| files::find_program(path.to_str()?))
+}
 
 /// The name of the node's platform, if it is one that needs `nvidia-ctk`.
 pub(super) fn platform(options: &Options) -> Option<&str> {

@@ -199,11 +199,6 @@ impl Settings {
             .find_map(|name| files::find_program(name))
             .ok_or_else(|| Error::NoRuntime(self.runtimes.clone()))
     }
-
-    /// The node's `nvidia-ctk`, if it has one.
-    pub fn find_nvidia_ctk(&self) -> Option<PathBuf> {
-        files::find_program(self.nvidia_ctk.as_deref().unwrap_or("nvidia-ctk"))
-    }
 }
 
 /// Whether a handler's `BinaryName` is NVIDIA's wrapper, in any of its modes.

@@ -1,11 +1,13 @@
-//! The spec follows the driver, at the least cost, and leaves other people's specs alone.
+//! The spec follows the driver, at the least cost.
+
+mod other_specs;
 
 use std::fs::{self, File};
 use std::sync::Barrier;
 use std::thread;
 use std::time::{Duration, SystemTime};
 
-use cdi::{Access, Error, Mode, Plan};
+use cdi::{Access, Error, Plan};
 use serde_json::{Value, json};
 
 use crate::fixture::{asking, assert_mentions, create, push};
@@ -100,8 +102,12 @@ fn a_fresh_spec_costs_no_program() {
     let written = machine.read(OURS);
     for shortcuts in [true, false] {
         machine.settings.shortcuts = shortcuts;
-        // The kernel makes its files anew when it has dropped them from its cache.
+        // The kernel makes its files anew when it has dropped them from its cache, and GPUs go to sleep.
         machine.driver.write_procfs(&machine.path("proc"));
+        machine.remove(&format!(
+            "proc/driver/nvidia/capabilities/gpu{}",
+            u8::from(shortcuts)
+        ));
         assert_eq!(
             [machine.gpus("0"), machine.gpus("all"), machine.gpus("none")],
             ["0", "0 1", ""]
@@ -130,124 +136,12 @@ fn what_appears_later_reaches_later_containers() {
 }
 
 #[test]
-fn another_s_spec_gets_the_same_and_is_neither_hidden_nor_replaced() {
-    for (path, other) in [(BY_HAND, OURS), (OURS, BY_HAND)] {
-        let mut machine = without_uvm(1);
-        let written = machine.write_by_hand(path, |_| {});
-        assert_mentions(&machine.refusal("99"), &["unknown CDI device", "gpu=99"]);
-        assert_mentions(&grow(&mut machine), &["BY_HAND"]);
-        assert_eq!((machine.read(path), machine.read(other)), (written, None));
-    }
-}
-
-#[test]
-fn what_was_left_out_by_hand_stays_out_of_all() {
-    let machine = Machine::new(2);
-    machine.write(SOCKET, "");
-    machine.write_by_hand(BY_HAND, |spec| {
-        let mut all = spec["devices"][0].clone();
-        all["name"] = json!("all");
-        spec["devices"] = json!([spec["devices"][2], all]);
-        spec["containerEdits"]["mounts"]
-            .as_array_mut()
-            .unwrap()
-            .pop();
-    });
-    assert_eq!(machine.gpus("all"), "0");
-    assert!(!machine.given("all").contains(SOCKET));
-    assert_eq!(machine.smi_runs().len(), 1);
-    // Like Bottlerocket's, this spec has no indexes.
-    assert_eq!(machine.gpus("0"), "0");
-    assert_mentions(&machine.given("0"), &["BY_HAND"]);
-    assert_eq!(machine.read(OURS), None);
-}
-
-#[test]
-fn our_spec_makes_way_for_one_that_comes_later() {
-    for path in [BY_HAND, "run/cdi/other.json", OURS] {
-        let machine = Machine::new(1);
-        assert_eq!(machine.gpus("0"), "0");
-        let written = machine.write_by_hand(path, |_| {});
-        machine.write(SOCKET, "");
-        assert_mentions(&machine.given("0"), &["BY_HAND", SOCKET]);
-        assert_eq!(machine.read(OURS), written.filter(|_| path == OURS));
-    }
-}
-
-#[test]
-fn a_spec_that_no_longer_works_is_superseded_but_not_by_a_request_that_fails() {
-    for path in [BY_HAND, OURS] {
-        let mut machine = Machine::new(2);
-        let written = machine.write_by_hand(path, |_| {});
-        machine.upgrade_libraries();
-        assert_mentions(
-            &machine.refusal("0"),
-            &["550.163.01", "580.82.07", "reboot"],
-        );
-        let gone = machine.driver.gpus.pop().unwrap().uuid();
-        machine.load();
-        assert_mentions(&machine.refusal("99"), &["unknown CDI device"]);
-        assert_eq!(machine.read(OURS), written.clone().filter(|_| path == OURS));
-        assert_mentions(&machine.given("0"), &["libcuda.so.580.82.07"]);
-        assert_mentions(&machine.read(OURS).unwrap(), &["580.82.07"]);
-        assert_mentions(&machine.refusal(&gone), &["unknown CDI device"]);
-        assert_eq!(machine.read(BY_HAND), written.filter(|_| path == BY_HAND));
-    }
-}
-
-#[test]
 fn no_container_starts_on_libraries_that_the_module_refuses() {
     let mut machine = Machine::new(1);
     assert_eq!(machine.gpus("0"), "0");
     machine.driver.version = "580.82.07";
     machine.load();
     assert_mentions(&machine.refusal("0"), &["550.163.01", "580.82.07"]);
-}
-
-#[test]
-fn a_kept_spec_never_gives_one_gpu_for_another() {
-    let mut machine = Machine::new(2);
-    machine.write_by_hand(BY_HAND, |_| {});
-    (machine.driver.gpus[0].minor, machine.driver.gpus[1].minor) = (1, 0);
-    machine.load();
-    assert_eq!(
-        [
-            machine.gpus(&machine.driver.gpus[0].uuid()),
-            machine.gpus("0")
-        ],
-        ["1", "1"]
-    );
-    assert_mentions(&machine.given("0"), &["BY_HAND"]);
-    assert_eq!(machine.read(OURS), None);
-}
-
-#[test]
-fn a_kept_spec_never_gives_another_gpu_s_drm_node() {
-    let machine = Machine::new(2);
-    let number_cards = |cards: [&str; 2]| {
-        for (gpu, card) in machine.driver.gpus.iter().zip(cards) {
-            machine.write(
-                &format!("sys/bus/pci/devices/{}/drm/{card}/dev", gpu.address()),
-                "",
-            );
-            machine.node(&format!("dev/dri/{card}"));
-        }
-    };
-    number_cards(["card0", "card1"]);
-    machine.write_by_hand(BY_HAND, |_| {});
-    machine.remove("sys");
-    number_cards(["card1", "card0"]);
-    assert_eq!(machine.gpus("0"), "dri/card1 0");
-}
-
-#[test]
-fn a_spec_that_was_cut_off_before_the_driver_gets_it() {
-    let machine = Machine::new(1);
-    machine.write_by_hand(OURS, |spec| spec["containerEdits"] = Value::Null);
-    assert_mentions(
-        &machine.given("0"),
-        &["/dev/nvidiactl", "libcuda", "update-ldcache"],
-    );
 }
 
 #[test]
@@ -312,6 +206,19 @@ fn mig_is_followed_from_no_slices_on() {
 }
 
 #[test]
+fn slices_count_while_their_gpu_is_idle_and_procfs_hides_them() {
+    let mut driver = BareDriver::new(1);
+    driver.gpus[0].slices = Some(vec![(0, 1)]);
+    let machine = Machine::with(driver);
+    machine.remove("proc/driver/nvidia/capabilities/gpu0");
+    let minors = "config 1\ngpu0/gi1/access 12\ngpu0/gi1/ci0/access 13\ngpu0/gi10/access 93\n";
+    machine.write("proc/driver/nvidia-caps/mig-minors", minors);
+    let written = machine.write_by_hand(OURS, |_| {});
+    assert_eq!(machine.gpus("0:0"), "cap12 cap13 0");
+    assert_eq!((machine.read(OURS), machine.smi_runs().len()), (written, 3));
+}
+
+#[test]
 fn containers_that_start_together_share_one_run() {
     let (machine, barrier) = (Machine::new(2), Barrier::new(8));
     thread::scope(|scope| {
@@ -359,24 +266,4 @@ fn foreseeing_a_create_changes_nothing() {
             .iter()
             .all(|it| !machine.path(it).exists())
     );
-}
-
-#[test]
-fn cdi_mode_and_mokka_s_spec_are_left_alone() {
-    let mut machine = Machine::new(2);
-    machine.node("var/lib/nvml-mock/driver/dev/nvidia0");
-    let node = json!({"path": "/dev/nvidia0", "hostPath": machine.path("var/lib/nvml-mock/driver/dev/nvidia0")});
-    let written = machine.write_by_hand(OURS, |spec| {
-        spec["devices"] = json!([{"name": "0", "containerEdits": {"deviceNodes": [node]}}]);
-    });
-    machine.upgrade_libraries();
-    machine.load();
-    assert_mentions(&machine.refusal("1"), &["unknown CDI device"]);
-    assert_mentions(&machine.refusal("0"), &["no longer matches"]);
-    assert_eq!((machine.smi_runs().len(), machine.read(OURS)), (1, written));
-
-    machine.write_by_hand(OURS, |spec| spec["devices"] = json!([spec["devices"][0]]));
-    machine.settings.mode = Mode::Cdi;
-    assert_mentions(&machine.refusal("1"), &["unknown CDI device"]);
-    assert_eq!(machine.gpus("runtime.nvidia.com/gpu=1"), "1");
 }

@@ -129,6 +129,40 @@ fn an_old_toolkit_is_run_once_for_each_kind_of_name() {
 }
 
 #[test]
+fn unnamed_it_runs_only_for_a_driver_that_discovery_cannot_describe_in_full() {
+    let machine = Machine::new(1);
+    machine.link("usr/bin/nvidia-ctk", "/bin/false");
+    let by_toolkit = || {
+        let ran = Cell::new(false);
+        let run = |command: Command, limit| {
+            if !command
+                .get_program()
+                .to_str()
+                .unwrap()
+                .ends_with("nvidia-ctk")
+            {
+                return crate::machine::run(command, limit);
+            }
+            ran.set(true);
+            fs::write(
+                last_value(&command, "--output"),
+                Node::new().spec().to_string(),
+            )
+            .and(exit(0, ""))
+        };
+        let found = cdi::generate(&machine.settings, &Access::full(&run)).unwrap();
+        assert_eq!(found.spec.devices[0].name, "0");
+        ran.get()
+    };
+    assert!(!by_toolkit());
+    machine.remove("usr/bin/nvidia-smi");
+    assert!(by_toolkit());
+    machine.load();
+    machine.remove("usr/lib64");
+    assert!(by_toolkit());
+}
+
+#[test]
 fn wsl_and_tegra_need_it_and_answer_to_their_plugins_names() {
     for (platform, mark, node, names) in [
         ("WSL2", "dev/dxg", "dxg", ["0", "1", "GPU-8f1e"]),

@@ -12,7 +12,7 @@ use indexmap::IndexSet;
 
 use super::Failure;
 use super::kernel::is_version;
-use super::options::Options;
+use super::options::{Options, program_folders};
 use super::tree::{Item, Tree};
 use crate::error::listed;
 use crate::files::{self, STANDARD_PATH};
@@ -121,10 +121,8 @@ impl Driver {
                 |it: &Item| it.on_host.metadata().is_ok_and(|it| it.mode() & 0o111 != 0);
             self.tree.file(path).filter(is_executable)
         };
-        let own = env::var_os("PATH").unwrap_or_default();
-        let usual = env::split_paths(&own).chain(env::split_paths(STANDARD_PATH));
         let beside_libraries = self.folders.iter().map(|it| it.folder().join("bin"));
-        let mut folders = usual.filter(|it| it.is_absolute()).chain(beside_libraries);
+        let mut folders = program_folders().chain(beside_libraries);
         let mut program = folders.find_map(|folder| runnable(folder.join(name)))?;
         // No image has any other folder on its `PATH`.
         if !env::split_paths(STANDARD_PATH).any(|it| it == program.folder()) {

@@ -14,6 +14,9 @@ pub(crate) struct Kernel {
     /// In PCI order.
     pub cards: Vec<Card>,
     pub slices: Vec<Slice>,
+    /// The minor numbers of the GPUs whose slices procfs shows. It shows none for a GPU that the
+    /// driver has shut down for want of a user.
+    pub awake: Vec<u32>,
     /// The capabilities to configure and to monitor MIG.
     pub management: Vec<Capability>,
     pub uvm_major: Option<u32>,
@@ -74,11 +77,38 @@ impl Kernel {
             version: version(machine),
             cards: cards.collect(),
             slices: slices(&procfs.join("capabilities")),
+            awake: numbered(&procfs.join("capabilities"), "gpu")
+                .iter()
+                .map(|it| it.0)
+                .collect(),
             management: management.iter().filter_map(|it| capability(it)).collect(),
             uvm_major: parse_major(&majors, "nvidia-uvm"),
             caps_major: parse_major(&majors, "nvidia-caps"),
             has_modeset: parse_major(&majors, "nvidia-modeset").is_some(),
         }
+    }
+
+    /// Adds a slice of a GPU that is not awake, from the table of all possible ones.
+    pub(super) fn add_hidden_slice(&mut self, machine: &Path, gpu_minor: u32, ids: [u32; 2]) {
+        if self.awake.contains(&gpu_minor) {
+            return;
+        }
+        let table = text(&machine.join("proc/driver/nvidia-caps/mig-minors"));
+        let outer = format!("gpu{gpu_minor}/gi{}", ids[0]);
+        let [inner, outer] = [format!("{outer}/ci{}", ids[1]), outer].map(|instance| {
+            let key = instance + "/access ";
+            let minor = table.lines().find_map(|line| line.strip_prefix(&key))?;
+            Some(Capability {
+                minor: minor.trim().parse().ok()?,
+                mode: 0o444,
+            })
+        });
+        self.slices
+            .extend(outer.zip(inner).map(|capabilities| Slice {
+                gpu_minor,
+                ids,
+                capabilities: capabilities.into(),
+            }));
     }
 
     pub fn card_with_uuid(&self, uuid: &str) -> Option<&Card> {

@@ -26,6 +26,8 @@ use self::smi::{Listed, Listing};
 use crate::error::listed;
 use crate::spec::{ContainerEdits, NVIDIA_GPU_KIND, Spec};
 
+pub(super) const SMI: &str = "nvidia-smi";
+
 /// A spec for the driver as it is now.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Discovered {
@@ -37,6 +39,8 @@ pub struct Discovered {
     pub(crate) doubt: Option<String>,
     /// The spec lacks that module's nodes only because access was read-only.
     pub(crate) would_load_uvm: bool,
+    /// Without `nvidia-smi` the spec has no indexes.
+    pub(crate) lacks_smi: bool,
 }
 
 #[derive(Debug)]
@@ -89,6 +93,15 @@ pub(crate) fn discover(options: &Options, access: &Access) -> Result<Discovered,
         return Err(Failure::Broken("the create was cancelled".into()));
     }
 
+    for gpu in &listing.gpus {
+        for (minor, ids) in gpu
+            .slices
+            .iter()
+            .filter_map(|slice| gpu.minor.zip(slice.ids))
+        {
+            kernel.add_hidden_slice(&options.machine, minor, ids);
+        }
+    }
     let nodes = Nodes::new(&kernel, &driver, options, access);
     let mut inventory = Inventory::of(&kernel, &listing);
     let identified = !inventory.gpus.is_empty() || !kernel.cards.is_empty();
@@ -134,11 +147,12 @@ pub(crate) fn discover(options: &Options, access: &Access) -> Result<Discovered,
         unusable: inventory.unusable,
         doubt: listing.failure,
         would_load_uvm,
+        lacks_smi: driver.program(SMI).is_none(),
     })
 }
 
 fn list_gpus(driver: &Driver, kernel: &Kernel, options: &Options, access: &Access) -> Listing {
-    let Some(program) = driver.program("nvidia-smi") else {
+    let Some(program) = driver.program(SMI) else {
         return Listing::failed(format!(
             "there is no nvidia-smi under {}",
             driver.tree.path.display()

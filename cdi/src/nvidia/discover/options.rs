@@ -1,6 +1,7 @@
 //! What steers discovery: our settings, and the file that steers the toolkit's refresh service.
 
 use std::collections::BTreeMap;
+use std::env;
 use std::path::{Path, PathBuf};
 
 use crate::error::quoted;
@@ -81,11 +82,19 @@ impl Options {
 
 /// The program that other readers of the spec run for its hooks: the toolkit's, or else the shim.
 fn hook_program(machine: &Path) -> PathBuf {
-    let places = |name| std::env::split_paths(STANDARD_PATH).map(move |it| it.join(name));
+    let places = |name| env::split_paths(STANDARD_PATH).map(move |it| it.join(name));
     let mut places = places(HOOK_PROGRAM).chain(places(SHIM_PROGRAM));
     let found = places.find(|path| under(machine, path).is_file());
     // `install` drafts the spec before it copies the shim.
     found.unwrap_or_else(|| Path::new("/usr/local/bin").join(SHIM_PROGRAM))
+}
+
+/// The folders of our own `PATH`, and then the usual ones.
+pub(crate) fn program_folders() -> impl Iterator<Item = PathBuf> {
+    let own = Vec::from_iter(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
+    own.into_iter()
+        .filter(|it| it.is_absolute())
+        .chain(env::split_paths(STANDARD_PATH))
 }
 
 pub(crate) fn under(root: &Path, path: &Path) -> PathBuf {

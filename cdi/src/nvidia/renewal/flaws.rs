@@ -124,7 +124,8 @@ fn misplaced(device: &Device, kernel: &Kernel) -> Option<String> {
         .flat_map(|it| it.capabilities)
         .map(|it| it.minor);
     let is_sliced = kernel.slices.iter().any(|it| gpus.contains(&it.gpu_minor));
-    if kernel.version.is_some() && !capabilities.is_subset(&live.collect())
+    let is_awake = kernel.awake.iter().any(|it| gpus.contains(it));
+    if is_awake && !capabilities.is_subset(&live.collect())
         || is_sliced && capabilities.is_empty() && name != ALL
     {
         return Some(format!("the MIG slices of its device {name} have changed"));

@@ -27,6 +27,7 @@ use super::discover::access::Access;
 use super::generate::generate;
 use super::names::is_generated;
 use super::presence::{MOKKA, expects_driver, has_driver};
+use super::toolkit;
 use crate::spec::name::ALL;
 use crate::spec::{DeviceName, NVIDIA_GPU_KIND, Specs};
 use crate::{Error, Settings, files};
@@ -128,7 +129,7 @@ impl Renewal {
         let mut after = Survey::take(settings)?;
         after.remember(before, outcome);
         if let Some(generation) = after.generation.as_ref().filter(|_| access.may_change) {
-            generation.save(settings)?;
+            let _ = generation.save(settings);
         }
         Ok(after)
     }
@@ -260,7 +261,7 @@ fn may_have_driver(settings: &Settings) -> bool {
         || !root.join(MOKKA).exists()
             && (expects_driver(root)
                 || settings.driver_root.is_some()
-                || settings.find_nvidia_ctk().is_some())
+                || toolkit::find(settings).is_some())
 }
 
 fn untrue(survey: &Survey) -> Option<Error> {

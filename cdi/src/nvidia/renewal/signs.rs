@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::files;
+use crate::nvidia::discover::SMI;
 use crate::nvidia::discover::contents::SOCKETS;
 use crate::nvidia::discover::driver::{Driver, ROOTS};
 use crate::nvidia::discover::kernel::{PROCFS, numbered};
@@ -54,7 +55,7 @@ impl Watched {
         if let Some(driver) = driver {
             let sockets = SOCKETS.iter().copied().flatten();
             endpoints.extend(sockets.map(|it| under(&driver.tree.path, Path::new(it))));
-            let program = driver.program("nvidia-smi");
+            let program = driver.program(SMI);
             files.extend(
                 driver
                     .folders

@@ -14,6 +14,7 @@ use crate::nvidia::discover::nodes::CONTROL;
 use crate::nvidia::discover::options::{Options, under};
 use crate::nvidia::names::is_generated;
 use crate::nvidia::presence::MOKKA;
+use crate::nvidia::toolkit;
 use crate::spec::name::{ALL, NONE};
 use crate::spec::{Mount, NVIDIA_GPU_KIND, Spec, SpecFile, Specs};
 use crate::{Error, Settings};
@@ -70,7 +71,7 @@ impl<'a> Survey<'a> {
         let options = Options::of(settings)?;
         let version = kernel::version(&options.machine);
         let driver = Driver::locate(&options, version.as_deref()).ok();
-        let watched = Watched::of(&options, driver.as_ref(), settings.find_nvidia_ctk());
+        let watched = Watched::of(&options, driver.as_ref(), toolkit::find(settings));
         // The signs come first, so that whatever changes from here on changes them.
         let signs = watched.signs();
         Ok(Self {
@@ -243,10 +244,15 @@ impl<'a> Survey<'a> {
     }
 
     fn facts(&self) -> u64 {
+        // GPUs wake and sleep as containers come and go.
+        let kernel = Kernel {
+            awake: Vec::new(),
+            ..self.kernel.clone()
+        };
         digest((
             &self.options,
             &self.settings.nvidia_ctk,
-            &self.kernel,
+            kernel,
             self.signs.certain,
         ))
     }
