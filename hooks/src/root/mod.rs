@@ -17,7 +17,7 @@ use std::rc::Rc;
 
 use nix::dir::{Dir, Type};
 use nix::errno::Errno;
-use nix::fcntl::{AtFlags, OFlag, OpenHow, ResolveFlag, open, openat, openat2, readlinkat};
+use nix::fcntl::{AtFlags, OFlag, open, openat, readlinkat};
 use nix::libc;
 use nix::sys::stat::{FileStat, Mode, fstat, fstatat};
 
@@ -27,7 +27,8 @@ pub use self::write::Kind;
 /// Look-ups and directory entries that one pass may spend. The largest images need a tenth.
 const MAX_VISITS: usize = 250_000;
 /// The kernel gives up on a `..` whenever anything on the host is mounted or renamed meanwhile.
-const MAX_ATTEMPTS: usize = 100_000;
+/// `pathrs` tries 128 times for each of these.
+const MAX_ATTEMPTS: usize = 1000;
 const HANDLE: OFlag = OFlag::O_PATH
     .union(OFlag::O_NOFOLLOW)
     .union(OFlag::O_CLOEXEC);
@@ -106,32 +107,6 @@ impl Root {
         Ok(())
     }
 
-    /// The kernel resolves the path where it can. `pathrs` would ask it too, but spends four more
-    /// calls on each path that is absent, so it is kept for kernels without `openat2`.
-    fn look_up(&self, path: &Path, flags: OFlag) -> io::Result<OwnedFd> {
-        self.spend(1)?;
-        let how = OpenHow::new()
-            .flags(flags | OFlag::O_CLOEXEC)
-            .resolve(ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_MAGICLINKS);
-        let mut attempts = (0..MAX_ATTEMPTS).map(|_| openat2(&self.root, path, how));
-        match attempts.find(|outcome| !matches!(outcome, Err(Errno::EAGAIN))) {
-            // Seccomp filters give either for a call that they do not know.
-            Some(Err(Errno::ENOSYS | Errno::EPERM)) => {}
-            outcome => return Ok(outcome.unwrap_or(Err(Errno::EAGAIN))?),
-        }
-        let found = self
-            .root
-            .resolve(path)
-            .map_err(|error| match error.kind() {
-                pathrs::error::ErrorKind::OsError(Some(code)) => io::Error::from_raw_os_error(code),
-                _ => io::Error::other(error),
-            })?;
-        match flags {
-            OFlag::O_PATH => Ok(found.into()),
-            _ => self.reopen(&found, flags),
-        }
-    }
-
     fn reopen(&self, handle: &impl AsFd, flags: OFlag) -> io::Result<OwnedFd> {
         Ok(openat(
             &self.descriptors,
@@ -142,7 +117,14 @@ impl Root {
     }
 
     fn resolve(&self, path: &Path) -> io::Result<OwnedFd> {
-        self.look_up(path, OFlag::O_PATH)
+        self.spend(1)?;
+        let mut attempts = (0..MAX_ATTEMPTS).map(|_| self.root.resolve(path));
+        let outcome = attempts.find(|it| !it.as_ref().is_err_and(|error| error.can_retry()));
+        let found = outcome.ok_or(Errno::EAGAIN)?;
+        found.map(Into::into).map_err(|error| match error.kind() {
+            pathrs::error::ErrorKind::OsError(Some(code)) => io::Error::from_raw_os_error(code),
+            _ => io::Error::other(error),
+        })
     }
 
     pub fn find(&self, path: impl AsRef<Path>) -> io::Result<Handle> {
@@ -201,7 +183,7 @@ impl Root {
 
     /// Opens a directory for [`Root::list`].
     pub fn open_directory(&self, path: &Path) -> io::Result<Handle> {
-        Handle::new(self.look_up(path, OFlag::O_RDONLY | OFlag::O_DIRECTORY)?)
+        Handle::new(self.reopen(&self.resolve(path)?, OFlag::O_RDONLY | OFlag::O_DIRECTORY)?)
     }
 
     /// The entries of a directory whose names are wanted, in no order.
