@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use super::checkpoint::Response;
-use crate::nvidia::names::is_nvidia;
+use crate::nvidia::names::{is_gpu_path, is_nvidia};
 use crate::nvidia::request::{Markers, from_env, is_qualified, qualify};
 use crate::nvidia::{Extra, Source};
 use crate::oci::{OciConfig, items, strings};
@@ -191,6 +191,5 @@ fn is_gpu_kind(kind: &str, settings: &Settings) -> bool {
 
 /// A GPU's own node or a MIG slice's, as against the control nodes that all share.
 fn is_gpu_node(path: &str) -> bool {
-    let name = path.strip_prefix("/dev/").unwrap_or_default();
-    hooks::input::is_gpu_node(name.as_bytes()) || path.starts_with("/dev/nvidia-caps/")
+    is_gpu_path(path) || path.starts_with("/dev/nvidia-caps/")
 }

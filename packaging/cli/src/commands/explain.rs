@@ -60,16 +60,17 @@ enum Basis {
 }
 
 pub fn run(node: &Containerd, args: &ExplainArgs) -> Result<Explanation> {
-    let settings = node.settings().checked()?;
+    // A record can be shown even while the settings are broken.
+    let settings = || node.settings().checked();
     let Some(wanted) = &args.container else {
-        return Ok(Explanation::planned(&imagined(args), &settings));
+        return Ok(Explanation::planned(&imagined(args), &settings()?));
     };
     let containers = node.containers()?;
     let container = find(&containers, wanted)?;
     let bundle = container.bundle.as_deref();
     let mut explanation = match bundle.map(Plan::recorded).transpose()?.flatten() {
         Some(plan) => Explanation::new(Basis::Recorded, plan),
-        None => Explanation::planned(&container.config, &settings),
+        None => Explanation::planned(&container.config, &settings()?),
     };
     if bundle.is_some_and(|it| !uses_our_shim(it)) {
         explanation.basis = Basis::OtherShim;
