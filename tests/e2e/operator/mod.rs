@@ -163,7 +163,13 @@ struct Bystander<'a> {
 impl<'a> Bystander<'a> {
     fn start(node: &'a Node) -> Result<Self> {
         node.served();
-        let pod = node.pod().run()?;
+        // In a slice of its own, systemd 252 moves a sandbox out of its v1 device cgroup. The stock
+        // shim then lists no process for it, and containerd 1.7 drops it at any restart.
+        let parent = node.cgroup_parent();
+        let pod = node
+            .pod()
+            .config(|it| it.linux.get_or_insert_default().cgroup_parent = parent);
+        let pod = pod.run()?;
         let container = pod.script("exec sleep 1000").start()?;
         Ok(Self { pod, container })
     }
