@@ -45,7 +45,7 @@ copy_in() {
     path=$(realpath --no-symlinks "$1")
     if [ -d "$path" ]; then
         mkdir -p "$root$path"
-        tar -c --exclude={./.git,./target,./guest,./tools} -C "$path" . | tar -x -C "$root$path"
+        tar -c --exclude={./.git,./target,./guest,./tools,'./release-*'} -C "$path" . | tar -x -C "$root$path"
     else
         install -D "$path" "$root$path"
     fi
