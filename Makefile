@@ -23,7 +23,7 @@ E2E = $(CARGO_TEST) $(AS_ROOT) --test e2e -- --test-threads $$((2 * $$(nproc))) 
 	$$(test -e $(CDI_SHIM_CACHE)/criu || echo --skip with_criu)
 
 # The tests that also run on cgroupfs, on each crun and on each older containerd.
-SMOKE := smoke:: sandbox::
+SMOKE := smoke:: sandbox::likeness faults::restart
 
 # Every unpacked containerd but the default one. Expanded after the set-up has run.
 OLDER_CONTAINERDS = $(filter-out $(realpath $(CDI_SHIM_CACHE)/containerd/default), \

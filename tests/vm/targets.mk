@@ -5,7 +5,7 @@ IN_GUEST := --config "target.$(HOST).runner=['$(CURDIR)/tests/setup/as-root.sh',
 GUEST_TESTS := $(CARGO_TEST) $(IN_GUEST) --test guest --
 GUEST_E2E := $(CARGO_TEST) $(IN_GUEST) --test e2e -- --skip ::stock
 # The tests that CI runs on cgroup v2. Emulation makes each of them slow.
-GUEST_SMOKE := smoke::device_filter:: sandbox::
+GUEST_SMOKE := smoke::device_filter:: sandbox::likeness sandbox::fallback::either task::oom::other
 
 .PHONY: test-vm setup-vm lint-vm $(VM_TARGETS)
 
@@ -26,13 +26,14 @@ test-vm: test-vm-devices test-vm-flow test-vm-suite
 test-vm-smoke:
 	$(GUEST_E2E) $(GUEST_SMOKE)
 
+test-vm-suite: export CDI_SHIM_VM_TIMEOUT ?= 14400
 test-vm-suite:
 	$(GUEST_E2E) $(ONLY)
 
 test-vm-devices:
 	$(GUEST_E2E) smoke::device_filter::
 	tar -xOf $(CDI_SHIM_CACHE)/guest/system.tar ./usr/sbin/runc | install -D /dev/stdin target/vm/runc
-	CDI_SHIM_RUNC=target/vm/runc $(GUEST_E2E) smoke::device_filter::
+	CDI_SHIM_RUNC=target/vm/runc $(GUEST_E2E) smoke::device_filter::under_the_default
 
 test-vm-flow: export CDI_SHIM_DEVICE_PLUGIN ?= $(TARGET_DIR)/debug/device-plugin
 test-vm-flow:

@@ -1,6 +1,8 @@
 //! systemd rebuilds a container's device filter from the rules that it was told of, which is how
 //! containers lose GPUs that a hook added behind its back.
 
+use std::path::PathBuf;
+
 use k8s_cri::v1::{LinuxContainerResources, UpdateContainerResourcesRequest};
 use testnode::{Container, Driver, Image, Node, Result, call, settings};
 
@@ -27,8 +29,17 @@ fn assert_opens_only(container: &Container, own: u32, when: &str) {
 }
 
 #[test]
-fn a_container_keeps_its_gpu_and_gains_none() -> Result {
-    let node = Node::builder().driver(Driver::Mokka).start();
+fn under_the_default_runtime() -> Result {
+    keeps_its_gpu_and_gains_none(settings::runc())
+}
+
+#[test]
+fn under_crun() -> Result {
+    keeps_its_gpu_and_gains_none(settings::crun())
+}
+
+fn keeps_its_gpu_and_gains_none(runtime: PathBuf) -> Result {
+    let node = Node::builder().runc(runtime).driver(Driver::Mokka).start();
     let pod = node.pod().run()?;
     let container = pod
         .container(&Image::busybox(), &["probe", "pause"])
