@@ -5,15 +5,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use containerd_client::services::v1::GetContainerRequest;
-use containerd_client::services::v1::containers_client::ContainersClient;
-use containerd_client::with_namespace;
 use k8s_cri::v1 as cri;
 use k8s_cri::v1::runtime_service_client::RuntimeServiceClient;
 use serde_json::Value;
 use tokio::runtime::Runtime;
 use tonic::transport::Channel;
-use tonic::{Request, Response, Status};
+use tonic::{Response, Status};
 
 use crate::config::effective::{Handler, Handlers};
 
@@ -79,13 +76,6 @@ impl Daemon {
                 .map(|(name, it)| (name.clone(), served_handler(it)))
                 .collect(),
         })
-    }
-
-    /// The image of a container, or of a pod's sandbox.
-    pub fn image_of(&self, namespace: &str, id: &str) -> Result<String> {
-        let request = with_namespace!(GetContainerRequest { id: id.into() }, namespace);
-        let reply = self.call(ContainersClient::new(self.channel.clone()).get(request))?;
-        Ok(reply.container.unwrap_or_default().image)
     }
 
     pub fn running_pods(&self) -> Result<Vec<cri::PodSandbox>> {

@@ -182,7 +182,7 @@ fn the_run_after_a_kill_still_saves_the_guards_mode() {
     assert!(node.read(SETTINGS).contains("mode = \"audit\""));
 }
 
-/// The shim starts a sandbox by itself, so only a container shows whether the runtime works.
+/// The shim starts an ordinary sandbox by itself, so that does not show whether the runtime works.
 #[test]
 fn a_runtime_that_cannot_create_a_container_is_rolled_back() {
     let unusable = Handler::new("runc", Shim::Stock).option("Root", "/proc/nowhere");

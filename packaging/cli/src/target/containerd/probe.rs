@@ -11,8 +11,6 @@ use crate::node::{Containerd, Daemon, uses_our_shim};
 
 const NAME: &str = "cdi-shim-probe";
 const CRI_NAMESPACE: &str = "k8s.io";
-/// The kubelet stops each pod that it does not know, and looks for them every two seconds.
-const ATTEMPTS: usize = 4;
 
 pub fn probe_default_handler(
     node: &Containerd,
@@ -21,80 +19,36 @@ pub fn probe_default_handler(
 ) -> Result<()> {
     let (daemon, name) = (node.connect()?, &handlers.default);
     let handler = handlers.by_name.get(name).cloned().unwrap_or_default();
-    let mut attempt = 1;
-    loop {
-        let config = sandbox(handler.systemd_cgroup())?;
+    // The shim may start an ordinary sandbox by itself, but leaves one in the node's PID namespace to
+    // the runtime. A container would try the runtime too, but the kubelet could stop its pod first.
+    for (what, pid) in [
+        ("a test sandbox", cri::NamespaceMode::Container),
+        ("a test container", cri::NamespaceMode::Node),
+    ] {
         let request = cri::RunPodSandboxRequest {
-            config: Some(config.clone()),
+            config: Some(sandbox(handler.systemd_cgroup(), pid)?),
             runtime_handler: name.clone(),
         };
-        let mut was_stopped = false;
         let started = (daemon.call_within(limit, daemon.cri().run_pod_sandbox(request)))
-            .with_context(|| format!("a test sandbox does not start with handler {name:?}"))
+            .with_context(|| format!("{what} does not start with handler {name:?}"))
             .and_then(|reply| {
-                let id = reply.pod_sandbox_id;
-                let bundle = node.bundles().join(CRI_NAMESPACE).join(&id);
+                let bundle = node
+                    .bundles()
+                    .join(CRI_NAMESPACE)
+                    .join(reply.pod_sandbox_id);
                 let bypassed =
                     handler.our_shim().is_some() && !uses_our_shim(&bundle) && bundle.exists();
                 ensure!(
                     !bypassed,
                     "containerd ran another shim for handler {name:?}"
                 );
-                let started = start_container(&daemon, &id, config, limit);
-                was_stopped =
-                    started.is_err() && !daemon.running_pods()?.iter().any(|it| it.id == id);
-                started.with_context(|| {
-                    format!("a test container does not start with handler {name:?}")
-                })
+                Ok(())
             });
         let removed = remove_probes(&daemon);
-        if !was_stopped || attempt == ATTEMPTS {
-            started?;
-            return removed
-                .with_context(|| format!("a test sandbox does not stop with handler {name:?}"));
-        }
-        attempt += 1;
+        started?;
+        removed.with_context(|| format!("{what} does not stop with handler {name:?}"))?;
     }
-}
-
-/// The shim may start a sandbox by itself, so only a container tries the runtime under it. The
-/// sandbox's image is the one that the node is sure to have.
-fn start_container(
-    daemon: &Daemon,
-    pod: &str,
-    pod_config: cri::PodSandboxConfig,
-    limit: Duration,
-) -> Result<()> {
-    let config = cri::ContainerConfig {
-        metadata: Some(cri::ContainerMetadata {
-            name: NAME.into(),
-            attempt: 0,
-        }),
-        image: Some(cri::ImageSpec {
-            image: daemon.image_of(CRI_NAMESPACE, pod)?,
-            ..Default::default()
-        }),
-        linux: Some(cri::LinuxContainerConfig {
-            security_context: Some(cri::LinuxContainerSecurityContext {
-                namespace_options: Some(namespaces()),
-                ..Default::default()
-            }),
-            ..Default::default()
-        }),
-        ..Default::default()
-    };
-    let request = cri::CreateContainerRequest {
-        pod_sandbox_id: pod.into(),
-        config: Some(config),
-        sandbox_config: Some(pod_config),
-    };
-    let container_id = daemon
-        .call_within(limit, daemon.cri().create_container(request))?
-        .container_id;
-    let request = cri::StartContainerRequest { container_id };
-    daemon
-        .call_within(limit, daemon.cri().start_container(request))
-        .map(drop)
+    Ok(())
 }
 
 /// Removes those of interrupted runs too.
@@ -120,15 +74,15 @@ fn labels() -> HashMap<String, String> {
 }
 
 /// On the host's network, so that the probe works before any CNI plugin does.
-fn namespaces() -> cri::NamespaceOption {
+fn namespaces(pid: cri::NamespaceMode) -> cri::NamespaceOption {
     cri::NamespaceOption {
         network: cri::NamespaceMode::Node.into(),
-        pid: cri::NamespaceMode::Container.into(),
+        pid: pid.into(),
         ..Default::default()
     }
 }
 
-fn sandbox(systemd_cgroup: bool) -> Result<cri::PodSandboxConfig> {
+fn sandbox(systemd_cgroup: bool, pid: cri::NamespaceMode) -> Result<cri::PodSandboxConfig> {
     Ok(cri::PodSandboxConfig {
         metadata: Some(cri::PodSandboxMetadata {
             name: NAME.into(),
@@ -145,7 +99,7 @@ fn sandbox(systemd_cgroup: bool) -> Result<cri::PodSandboxConfig> {
         linux: Some(cri::LinuxPodSandboxConfig {
             cgroup_parent: if systemd_cgroup { "system.slice" } else { "/" }.into(),
             security_context: Some(cri::LinuxSandboxSecurityContext {
-                namespace_options: Some(namespaces()),
+                namespace_options: Some(namespaces(pid)),
                 ..Default::default()
             }),
             ..Default::default()
