@@ -105,6 +105,40 @@ fn an_option_for_containerds_mount_manager_is_refused() {
     node.assert_clean();
 }
 
+/// Loop devices belong to the whole machine. So plain files stand in for them, and strace answers
+/// each request to those files in the kernel's place.
+#[test]
+fn direct_io_is_asked_of_the_loop_device_and_not_of_the_file_system() {
+    let node = Node::start();
+    for file in ["/dev/loop-control", "/dev/loop0", "/run/disk"] {
+        node.write(file, "");
+    }
+    for (options, is_direct) in [
+        (&["loop", "direct-io", "nodiscard"][..], true),
+        (&["loop", "nodiscard"], false),
+    ] {
+        let words =
+            "-P /dev/loop-control -P /dev/loop0 -e trace=ioctl,mount -e inject=ioctl:retval=0";
+        let trace = node.trace(
+            node.containerd_pid().unwrap(),
+            &Vec::from_iter(words.split(' ')),
+        );
+        let mut task = node.script("true").define();
+        task.request.rootfs = vec![mount("ext4", "/run/disk", "", options)];
+        // A plain file is no block device.
+        task.create().unwrap_err();
+        let calls = trace.finish();
+        assert_eq!(
+            calls.contains("LOOP_SET_DIRECT_IO, 1"),
+            is_direct,
+            "{calls}"
+        );
+        assert!(calls.contains(r#""ext4", 0, "nodiscard""#), "{calls}");
+        assert!(calls.contains("LOOP_CLR_FD"), "{calls}");
+    }
+    node.assert_clean();
+}
+
 fn mounts_may_have_targets_on_containerd_2(node: &Node) -> Result {
     let image = Image::busybox()
         .named("linked")
