@@ -27,13 +27,20 @@ const DYING_TIME: Duration = Duration::from_millis(100);
 pub fn delete(flags: &Flags) -> Result<()> {
     let here = std::env::current_dir().unwrap_or_default();
     let bundle = Bundle::new(here.join(&flags.bundle));
-    if !bundle.is_marked_deleted() {
+    if bundle.is_marked_deleted() {
+        remove_refusing_socket(bundle.read_address());
+    } else {
         let mut tasks = vec![bundle.leftover(&flags.id)];
         if remove_dead_socket(bundle.read_address()) {
             // containerd runs no `delete` for these, and they would go on unsupervised.
             tasks.extend(bundle.joined());
         }
-        remove_all(tasks, flags.namespace.clone(), PATIENCE)?;
+        remove_all(
+            tasks,
+            Some(flags.id.clone()),
+            flags.namespace.clone(),
+            PATIENCE,
+        )?;
     }
     let response = DeleteResponse {
         pid: bundle.read_pid("").unwrap_or(0),
@@ -48,13 +55,22 @@ pub fn delete(flags: &Flags) -> Result<()> {
 pub fn standby() -> Result<()> {
     let charge: Charge = serde_json::from_slice(&super::read_input()?)?;
     remove_dead_socket(charge.address);
-    remove_all(charge.tasks, charge.namespace, STANDBY_PATIENCE)
+    remove_all(charge.tasks, None, charge.namespace, STANDBY_PATIENCE)
 }
 
 fn remove_dead_socket(address: Option<String>) -> bool {
     let socket = address.as_deref().map(server::socket_path);
     let dead = socket.filter(|socket| is_dead(socket));
     dead.map(std::fs::remove_file).is_some()
+}
+
+/// For a server that was killed between its last `Delete` and its `Shutdown`. It does not wait.
+fn remove_refusing_socket(address: Option<String>) {
+    if let Some(socket) = address.as_deref().map(server::socket_path)
+        && UnixStream::connect(socket).is_err_and(|it| it.kind() == ErrorKind::ConnectionRefused)
+    {
+        let _ = std::fs::remove_file(socket);
+    }
 }
 
 fn is_dead(socket: &Path) -> bool {
@@ -68,16 +84,25 @@ fn is_dead(socket: &Path) -> bool {
 
 /// All at once: a sandbox's init does not exit before the processes that share its PID namespace.
 /// Failures are warnings, since an error would only make containerd skip its own clean-up.
-fn remove_all(tasks: Vec<Leftover>, namespace: String, patience: Duration) -> Result<()> {
+///
+/// containerd removes the bundle of the task that it has `asked_for`, but may forget the others.
+fn remove_all(
+    tasks: Vec<Leftover>,
+    asked_for: Option<String>,
+    namespace: String,
+    patience: Duration,
+) -> Result<()> {
     with_runtime(move || {
         let caller = Caller::with_patience(patience);
         let remove = |task: Leftover| {
             let (caller, namespace) = (caller.clone(), namespace.clone());
+            let is_asked_for = asked_for.as_ref() == Some(&task.id);
             tokio::task::spawn_blocking(move || {
                 let removed = engine::remove_by_force(&task, &namespace, &caller);
-                for error in [removed, rootfs::unmount(&task.bundle)] {
-                    let _ =
-                        error.inspect_err(|it| eprintln!("clean up task {:?}: {it:#}", task.id));
+                match removed.and(rootfs::unmount(&task.bundle)) {
+                    Err(error) => eprintln!("clean up task {:?}: {error:#}", task.id),
+                    Ok(()) if is_asked_for => {}
+                    Ok(()) => task.bundle.remove(),
                 }
             })
         };

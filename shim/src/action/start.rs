@@ -1,7 +1,7 @@
-//! `start`: finds the pod's server, or binds its socket and forks to become it.
+//! `start`: finds the pod's server, or forks to become it.
 
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
@@ -30,18 +30,25 @@ pub fn start(flags: &Flags) -> Result<()> {
     let group = cdi::oci::cri::shim_group(&bundle.config())?;
     let address = request.socket_address(group.as_ref().unwrap_or(&request.id));
     bundle.write_address(&address)?;
+    bundle.record_shim(&std::env::current_exe()?)?;
 
     let socket = server::socket_path(&address);
-    if let Some(listener) = bind(socket).with_context(|| format!("listen on {socket:?}"))? {
+    if UnixStream::connect(socket).is_err() {
+        place_shim(&request)?;
+        let (mut news, mut messenger) = std::io::pipe()?;
         // The server is a copy of this process, which saves loading the program a second time.
-        let forked = place_shim(&request).and_then(|()| Ok(sys::fork_single_threaded()?));
-        if forked
-            .inspect_err(|_| drop(fs::remove_file(socket)))?
-            .is_child()
-        {
-            detach(&bundle, request.debug)?;
-            return server::serve(listener, socket, &request, daemon);
+        if sys::fork_single_threaded()?.is_child() {
+            // Not before the fork: containerd kills `start` at a cancel, which would leave the socket.
+            let listener = bind(socket).with_context(|| format!("listen on {socket:?}"))?;
+            let _ = messenger.write_all(&[0]);
+            drop((news, messenger));
+            return listener.map_or(Ok(()), |listener| {
+                detach(&bundle, request.debug)?;
+                server::serve(listener, socket, &bundle, &request, daemon)
+            });
         }
+        drop(messenger);
+        ensure!(news.read(&mut [0])? == 1, "the pod's server did not start");
     }
     super::reply(&bootstrap::reply_for(daemon, &address)?)
 }

@@ -28,6 +28,7 @@ impl Container {
         };
         let outcome = runc
             .checkpoint(image, &work, &options, caller)
+            .inspect_err(|_| self.thaw_if_cut_short(caller))
             .with_context(|| {
                 let kept = self.bundle.path().join("criu-dump.log");
                 match fs::copy(work.join("dump.log"), &kept) {

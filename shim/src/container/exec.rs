@@ -14,7 +14,7 @@ use containerd_shim::protos::events::task::{TaskExecAdded, TaskExecStarted};
 use serde_json::{Map, Value};
 
 use super::Container;
-use crate::sys::caller::{Caller, block_on};
+use crate::sys::caller::Caller;
 use crate::task::process::{Phase, Process};
 use crate::task::{error, io};
 
@@ -130,7 +130,15 @@ impl Container {
     pub fn kill_exec(&self, exec_id: &str, signal: u32, caller: &Caller) -> Result<()> {
         let process = &self.exec(exec_id)?.process;
         let _turn = process.wait_for_turn(caller)?;
-        process.signal(signal)
+        // CRI kills an exec only when its time is up or its client has gone. Its children would run on.
+        let is_given_up = process.io.is_cris() && signal == libc::SIGKILL as u32;
+        match process.child() {
+            Some(child) if is_given_up && !child.has_exited() => {
+                child.kill_group();
+                Ok(())
+            }
+            _ => process.signal(signal),
+        }
     }
 
     /// Blocks.
@@ -156,11 +164,9 @@ impl Container {
             (_, child) => drop(child.inspect(|child| child.kill_group())),
         }
         drop(turn);
-        let ended = async {
-            process.over().await;
-            Ok(())
-        };
-        block_on(Caller::for_cleanup().limit(ended)).context("end the exec's process")?;
+        process
+            .wait_until_over(&Caller::for_cleanup())
+            .context("end the exec's process")?;
         if self.is_deserted(process) {
             process.io.close();
         } else {
@@ -182,9 +188,38 @@ impl Container {
     }
 
     pub(super) fn discard_if_deserted(self: &Arc<Self>, exec: &Arc<Exec>) {
-        if self.is_deserted(&exec.process) && !exec.discarded.swap(true, Ordering::Relaxed) {
-            let (container, exec) = (self.clone(), exec.clone());
-            tokio::task::spawn_blocking(move || error::or_warn(container.remove_exec(&exec)));
+        if self.is_deserted(&exec.process) {
+            self.discard(exec);
         }
+    }
+
+    /// A restarted CRI neither reads nor deletes the execs that it had. Those that run may finish.
+    pub fn release_forgotten_execs(self: &Arc<Self>) {
+        for exec in self.execs.lock().values() {
+            if self.is_deserted(&exec.process) {
+                self.discard(exec);
+            } else if exec.process.io.is_cris() {
+                let (container, exec) = (self.clone(), exec.clone());
+                tokio::spawn(async move {
+                    let process = &exec.process;
+                    if process.phase() != Phase::Created {
+                        tokio::join!(process.over(), process.io.discard_output());
+                    }
+                    container.discard(&exec);
+                });
+            }
+        }
+    }
+
+    fn discard(self: &Arc<Self>, exec: &Arc<Exec>) {
+        if exec.discarded.swap(true, Ordering::Relaxed) {
+            return;
+        }
+        let (container, exec) = (self.clone(), exec.clone());
+        tokio::task::spawn_blocking(move || {
+            // One that cannot die yet, as in a paused container, is tried again at the next exec.
+            let removed = error::or_warn(container.remove_exec(&exec));
+            exec.discarded.store(removed.is_some(), Ordering::Relaxed);
+        });
     }
 }

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use cdi::oci::ConfigFacts;
 use containerd_shim::api::Status;
 use containerd_shim::io::Stdio;
@@ -24,7 +24,7 @@ use containerd_shim::protos::shim::oci::ProcessDetails;
 use parking_lot::{Mutex, RwLock};
 
 use crate::engine::Engine;
-use crate::sys::caller::{Caller, block_on};
+use crate::sys::caller::Caller;
 use crate::task::bundle::Bundle;
 use crate::task::cgroup::{Cgroup, OomWatch};
 use crate::task::daemon::Daemon;
@@ -159,10 +159,7 @@ impl Container {
             phase => bail!("cannot pause a {} container", phase.name()),
         }
         runc.pause(caller).inspect_err(|_| {
-            if caller.has_left() {
-                // The runtime may have been killed with the cgroup frozen.
-                let _ = runc.resume(&Caller::for_cleanup());
-            }
+            self.thaw_if_cut_short(caller);
             self.init.set_phase(Phase::Running);
         })?;
         self.init.set_phase(Phase::Paused);
@@ -195,7 +192,19 @@ impl Container {
         if self.init.phase().is_over() {
             bail!("cannot update a stopped container");
         }
-        self.engine.runtime()?.update(resources, caller)
+        let updated = self.engine.runtime()?.update(resources, caller);
+        updated.inspect_err(|_| self.thaw_if_cut_short(caller))
+    }
+
+    /// The runtime freezes a container to pause, update or checkpoint it, and may have been killed
+    /// in between. On cgroup v1, not even a kill would then end the container.
+    fn thaw_if_cut_short(&self, caller: &Caller) {
+        if let Ok(engine) = self.engine.runtime()
+            && caller.has_left()
+            && self.init.phase() != Phase::Paused
+        {
+            let _ = engine.runc.resume(&Caller::for_cleanup());
+        }
     }
 
     pub fn pids(&self, caller: &Caller) -> Result<Vec<ProcessInfo>> {
@@ -285,7 +294,8 @@ impl Container {
             (phase, _) => bail!("cannot delete a {} process", phase.name()),
         }
         drop(turn);
-        block_on(self.init.over());
-        Ok(())
+        self.init
+            .wait_until_over(caller)
+            .context("end the container's process")
     }
 }

@@ -20,6 +20,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::container::{PodContext, Standby};
 use crate::sys;
+use crate::task::bundle::Bundle;
 use crate::task::daemon::Daemon;
 use crate::task::events::Events;
 use pod::Pod;
@@ -40,6 +41,7 @@ pub fn socket_path(address: &str) -> &Path {
 pub fn serve(
     listener: StdListener,
     socket: &Path,
+    bundle: &Bundle,
     request: &StartOpts,
     daemon: Daemon,
 ) -> Result<()> {
@@ -53,7 +55,7 @@ pub fn serve(
         .thread_keep_alive(POOL_THREAD_LINGER)
         .on_thread_stop(sys::trim_heap)
         .build()?;
-    runtime.block_on(run(listener, socket, request, daemon))?;
+    runtime.block_on(run(listener, socket, bundle, request, daemon))?;
     // Dropping the runtime would wait for pool threads, and one may be stuck in the kernel.
     std::process::exit(0)
 }
@@ -61,6 +63,7 @@ pub fn serve(
 async fn run(
     listener: StdListener,
     socket: &Path,
+    bundle: &Bundle,
     request: &StartOpts,
     daemon: Daemon,
 ) -> Result<()> {
@@ -87,11 +90,15 @@ async fn run(
     // Operators send this to the stock shim for a stack dump; it must not end a pod.
     let _harmless = signal(SignalKind::user_defined1())?;
     tokio::select! {
-        () = pod.finished() => {}
+        () = pod.finished(bundle) => {}
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
     let _ = std::fs::remove_file(socket);
+    // Not sooner: until now, it would have had the socket to remove.
+    if pod.is_empty() {
+        pod.context.standby.dismiss();
+    }
     pod.context.events.flush().await;
     Ok(())
 }

@@ -7,15 +7,17 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use containerd_shim::api::CreateTaskRequest;
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::container::{Container, PodContext};
-use crate::sys::caller::Caller;
+use crate::sys::caller::{Caller, off_thread};
+use crate::task::bundle::Bundle;
 use crate::task::error;
 
 /// containerd can lose track of a shim, and then never sends `Shutdown`.
 const WAIT_FOR_FIRST_CONTAINER: Duration = Duration::from_secs(30);
 const WAIT_AFTER_LAST_CONTAINER: Duration = Duration::from_secs(5);
+const BUNDLE_INTERVAL: Duration = Duration::from_secs(1);
 
 enum Slot {
     Creating(Caller),
@@ -27,6 +29,7 @@ struct Members {
     slots: BTreeMap<String, Slot>,
     ever_used: bool,
     shut_down: bool,
+    daemon_restarted: bool,
 }
 
 pub struct Pod {
@@ -49,17 +52,24 @@ impl Pod {
         }
     }
 
-    /// Blocks. Other containers' calls go on meanwhile.
-    pub fn create(&self, request: &CreateTaskRequest, caller: &Caller) -> Result<u32> {
-        let reservation = self.reserve(&request.id, caller)?;
-        let container = Container::create(&self.context, request, caller)?;
-        let id = reservation.id.into();
-        self.edit(|members| members.slots.insert(id, Slot::Ready(container.clone())));
-        container.announce(request);
-        Ok(container.init.pid())
+    /// Other containers' calls go on meanwhile.
+    pub async fn create(self: &Arc<Self>, request: CreateTaskRequest) -> Result<u32> {
+        // On this thread, so that the `Delete` which follows a cancel cannot come first.
+        let reservation = self.reserve(&request.id)?;
+        let _leave_when_dropped = reservation.caller.leave_when_dropped();
+        off_thread(move |_| {
+            let Reservation { pod, id, caller } = &reservation;
+            let container = Container::create(&pod.context, &request, caller)?;
+            let slot = Slot::Ready(container.clone());
+            pod.edit(|members| members.slots.insert(id.clone(), slot));
+            container.announce(&request);
+            Ok(container.init.pid())
+        })
+        .await
     }
 
-    fn reserve<'a>(&'a self, id: &'a str, caller: &Caller) -> Result<Reservation<'a>> {
+    fn reserve(self: &Arc<Self>, id: &str) -> Result<Reservation> {
+        let caller = Caller::default();
         self.edit(|members| {
             if members.shut_down {
                 bail!("the pod's shim is shutting down; create container {id:?} again");
@@ -71,7 +81,11 @@ impl Pod {
             members
                 .slots
                 .insert(id.into(), Slot::Creating(caller.clone()));
-            Ok(Reservation { pod: self, id })
+            Ok(Reservation {
+                pod: self.clone(),
+                id: id.into(),
+                caller,
+            })
         })
     }
 
@@ -87,13 +101,22 @@ impl Pod {
         let _ = self.members.subscribe().wait_for(settled).await;
     }
 
+    /// For `Connect`. It is 0 where there is no container, as with the stock shim.
+    pub async fn task_pid(&self, id: &str) -> Result<u32> {
+        let pid = || self.container(id).map(|container| container.init.pid());
+        if self.context.daemon.takes_back_unmade_tasks() && self.members.borrow().daemon_restarted {
+            self.abandon_create(id).await;
+            return pid();
+        }
+        Ok(pid().unwrap_or(0))
+    }
+
     pub fn remove(&self, id: &str) {
-        self.edit(|members| {
-            members.slots.remove(id);
-            if members.slots.is_empty() {
-                self.context.standby.dismiss();
-            }
-        });
+        self.edit(|members| members.slots.remove(id));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.members.borrow().slots.is_empty()
     }
 
     /// Does nothing while a container remains.
@@ -104,15 +127,18 @@ impl Pod {
     /// As an edit, this also restarts the wait of an empty pod, for which a create is on its way.
     pub fn note_new_connection(&self, daemon_restarted: bool) {
         self.edit(|members| {
+            members.daemon_restarted |= daemon_restarted;
             for slot in members.slots.values() {
                 if let (Slot::Ready(container), true) = (slot, daemon_restarted) {
                     container.reload.begin();
+                    container.release_forgotten_execs();
                 }
             }
         });
     }
 
-    pub async fn finished(&self) {
+    /// `first` is the bundle that the server was started for.
+    pub async fn finished(&self, first: &Bundle) {
         let mut changes = self.members.subscribe();
         loop {
             let patience = match &*changes.borrow_and_update() {
@@ -125,10 +151,20 @@ impl Pod {
                 } => Some(WAIT_AFTER_LAST_CONTAINER),
                 _ => Some(WAIT_FOR_FIRST_CONTAINER),
             };
-            match patience {
-                None => drop(changes.changed().await),
-                Some(limit) if timeout(limit, changes.changed()).await.is_err() => self.shut_down(),
-                Some(_) => {}
+            // A containerd that gives up during `start` only removes the bundle.
+            let unwanted = async {
+                let is_unused = !self.members.borrow().ever_used;
+                loop {
+                    sleep(BUNDLE_INTERVAL).await;
+                    if is_unused && !first.path().exists() {
+                        return;
+                    }
+                }
+            };
+            tokio::select! {
+                biased;
+                _ = changes.changed() => {}
+                _ = timeout(patience.unwrap_or_default(), unwanted), if patience.is_some() => self.shut_down(),
             }
         }
     }
@@ -142,16 +178,17 @@ impl Pod {
 }
 
 /// Frees the id of a create that did not finish, however it ended.
-struct Reservation<'a> {
-    pod: &'a Pod,
-    id: &'a str,
+struct Reservation {
+    pod: Arc<Pod>,
+    id: String,
+    caller: Caller,
 }
 
-impl Drop for Reservation<'_> {
+impl Drop for Reservation {
     fn drop(&mut self) {
         self.pod.edit(|members| {
-            if let Some(Slot::Creating(_)) = members.slots.get(self.id) {
-                members.slots.remove(self.id);
+            if let Some(Slot::Creating(_)) = members.slots.get(&self.id) {
+                members.slots.remove(&self.id);
             }
         });
     }

@@ -46,10 +46,7 @@ impl Task for Service {
         _: &TtrpcContext,
         request: CreateTaskRequest,
     ) -> TtrpcResult<CreateTaskResponse> {
-        let pod = self.0.clone();
-        let pid = off_thread(move |caller| pod.create(&request, caller))
-            .await
-            .map_err(to_status)?;
+        let pid = self.0.create(request).await.map_err(to_status)?;
         Ok(CreateTaskResponse {
             pid,
             ..Default::default()
@@ -217,10 +214,7 @@ impl Task for Service {
     ) -> TtrpcResult<ConnectResponse> {
         Ok(ConnectResponse {
             shim_pid: std::process::id(),
-            task_pid: self
-                .0
-                .container(&request.id)
-                .map_or(0, |container| container.init.pid()),
+            task_pid: self.0.task_pid(&request.id).await.map_err(to_status)?,
             ..Default::default()
         })
     }

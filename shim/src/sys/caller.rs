@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep_until};
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 
 /// Whoever waits for a piece of work.
@@ -37,6 +37,10 @@ impl Caller {
 
     pub fn leave(&self) {
         self.left.cancel();
+    }
+
+    pub fn leave_when_dropped(&self) -> DropGuard {
+        self.left.clone().drop_guard()
     }
 
     pub fn has_left(&self) -> bool {
@@ -78,7 +82,7 @@ pub async fn off_thread<T: Send + 'static>(
     work: impl FnOnce(&Caller) -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let caller = Caller::default();
-    let leave_when_dropped = caller.left.clone().drop_guard();
+    let leave_when_dropped = caller.leave_when_dropped();
     let outcome = tokio::task::spawn_blocking(move || work(&caller)).await;
     leave_when_dropped.disarm();
     outcome.context("internal error in the shim, please report it")?

@@ -13,6 +13,8 @@ use super::record::Record;
 const RECORD: &str = containerd_shim::util::OPTIONS_FILE_NAME;
 const RUNTIME: &str = containerd_shim::util::RUNTIME_FILE_NAME;
 const ADDRESS: &str = "address";
+/// A link to the task's folder on disk.
+const WORK: &str = "work";
 const DELETED: &str = "deleted";
 /// Before the id, in the name of a link to a joined container's record.
 const JOINED: &str = "joined-";
@@ -84,8 +86,8 @@ impl Bundle {
         }
     }
 
-    /// containerd records the shim only where it ran `start`. After a restart it would give a
-    /// container that joined its pod directly to the stock shim, or discard it.
+    /// containerd records the shim only once `start` has answered. After a restart it would give any
+    /// other bundle, such as that of a container that joined its pod, to the stock shim, or discard it.
     pub fn record_shim(&self, program: &Path) -> Result<()> {
         if self.0.join(SHIM_PATH).exists() {
             return Ok(());
@@ -142,6 +144,15 @@ impl Bundle {
         };
         let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
         entries.filter_map(describe).collect()
+    }
+
+    /// Removes it as containerd would. It enters no folder, since one may still be a mount.
+    pub fn remove(&self) {
+        let _ = fs::read_link(self.0.join(WORK)).map(fs::remove_dir);
+        for entry in fs::read_dir(&self.0).into_iter().flatten().flatten() {
+            let _ = fs::remove_file(entry.path()).or_else(|_| fs::remove_dir(entry.path()));
+        }
+        let _ = fs::remove_dir(&self.0);
     }
 
     fn write(&self, name: &str, contents: &[u8]) -> Result<()> {

@@ -38,6 +38,12 @@ impl Daemon {
     pub fn may_close_output_early(self) -> bool {
         self == Self::V1_6
     }
+
+    /// After a restart, 1.6 keeps the bundle of a create that it had begun, and its connection, for
+    /// as long as the shim lives. It removes them only if `Connect` fails.
+    pub fn takes_back_unmade_tasks(self) -> bool {
+        self == Self::V1_6
+    }
 }
 
 /// 2.0 to 2.2 start a shim just as 1.7 does, but Go records the main package in the daemon's file.

@@ -7,11 +7,12 @@ use anyhow::{Context, Result, bail};
 use containerd_shim::api::Status;
 use containerd_shim::protos::protobuf::MessageField;
 use containerd_shim::protos::protobuf::well_known_types::timestamp::Timestamp;
+use futures::FutureExt;
 use nix::errno::Errno;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 
-use crate::sys::caller::Caller;
+use crate::sys::caller::{Caller, block_on};
 use crate::sys::reaper::{Adoption, Child, Exit};
 use crate::task::bundle::Bundle;
 use crate::task::io::{ChildStreams, Io, Owner};
@@ -126,6 +127,11 @@ impl Process {
             .await;
     }
 
+    /// Blocks.
+    pub fn wait_until_over(&self, caller: &Caller) -> Result<()> {
+        block_on(caller.limit(self.over().map(Ok)))
+    }
+
     /// The exit status and time, as replies and events carry them.
     pub fn exit_fields(&self) -> (u32, MessageField<Timestamp>) {
         match self.phase() {
@@ -180,7 +186,7 @@ impl Process {
                 .read_pid(&self.exec_id)
                 .map(|pid| adoption.claim(pid));
             if let Err(error) = outcome.and_then(|()| self.io.connect(pending)) {
-                child.iter().for_each(Child::kill);
+                child.iter().for_each(Child::kill_group);
                 return Err(error);
             }
             Ok(self.adopt(child?))

@@ -1,6 +1,6 @@
 //! The client cancels, runs out of time, or does not read.
 
-use containerd_client::services::v1::{DeleteTaskRequest, StartRequest};
+use containerd_client::services::v1::{CheckpointTaskRequest, DeleteTaskRequest, StartRequest};
 use containerd_client::types::v1::Status;
 use k8s_cri::v1::ExecSyncRequest;
 use testnode::{FaultyRunc, Io, Node, Result, block_on, call, eventually};
@@ -133,4 +133,43 @@ fn unread_output_holds_up_only_its_writer(node: &Node) -> Result {
     task.kill(9)?;
     assert_eq!(task.wait()?, 137);
     task.delete().map(drop)
+}
+
+/// runc freezes a container while it sets limits under systemd on cgroup v1.
+#[test]
+fn a_runtime_that_is_stopped_halfway_leaves_no_container_frozen() -> Result {
+    let node = Node::start();
+    let wrapper = r#"#!/bin/sh
+for id; do :; done
+case " $* " in *" update "* | *" checkpoint "* | *" pause "*)
+    runc $1 $2 pause $id; touch /run/frozen; exec sleep 1007
+esac
+exec runc "$@"
+"#;
+    node.write_program("/usr/local/bin/freezing-runc", wrapper);
+    for verb in ["update", "checkpoint", "pause"] {
+        let task = node.idle_task().binary("freezing-runc").start()?;
+        node.remove("/run/frozen");
+        std::thread::scope(|scope| {
+            scope.spawn(|| match verb {
+                "update" => task.update(&serde_json::json!({})).unwrap_err(),
+                "pause" => task.pause().unwrap_err(),
+                _ => {
+                    let request = node.request(CheckpointTaskRequest {
+                        container_id: task.id.clone(),
+                        ..Default::default()
+                    });
+                    call(node.client().tasks().checkpoint(request)).unwrap_err()
+                }
+            });
+            eventually("it is frozen", || node.exists("/run/frozen"));
+            node.restart_containerd();
+        });
+        eventually(&format!("it takes an exec after the {verb}"), || {
+            task.exec(&["true"]).is_ok()
+        });
+        assert_eq!(task.stop()?.status, 137);
+    }
+    node.assert_clean();
+    Ok(())
 }

@@ -143,3 +143,36 @@ fn a_kill_in_the_middle_of_a_first_create_leaves_nothing() {
     }
     node.assert_clean();
 }
+
+/// Not on the stock shim, which keeps them for as long as their container.
+#[test]
+fn execs_that_cri_forgets_at_a_restart_finish_and_leave_nothing() -> Result {
+    let node = Node::start();
+    node.write("/run/steps/.keep", "");
+    let pod = node.pod().host_network().run()?;
+    let container = pod
+        .script("exec sleep 1000")
+        .mount("/run/steps", "/steps", false)
+        .start()?;
+    let files = node.list(node.bundle(&container.id));
+    // The second writes more than its pipes hold.
+    std::thread::scope(|scope| {
+        for lines in [1, 200_000] {
+            let script = format!(
+                "cd /steps; touch up-{lines}; until [ -e go ]; do sleep 0.01; done; seq {lines} && touch done-{lines}"
+            );
+            let container = &container;
+            scope.spawn(move || container.exec(&["sh", "-c", &script]).unwrap_err());
+        }
+        eventually("both run", || node.list("/run/steps").len() == 3);
+        node.restart_containerd();
+    });
+    node.write("/run/steps/go", "");
+    eventually("both finish", || node.list("/run/steps").len() == 6);
+    eventually("their files are gone", || {
+        node.list(node.bundle(&container.id)) == files
+    });
+    pod.remove()?;
+    node.assert_clean();
+    Ok(())
+}

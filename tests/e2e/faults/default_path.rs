@@ -6,14 +6,22 @@ use containerd_client::services::v1::StartRequest;
 use containerd_client::types::v1::Status;
 use k8s_cri::v1::ExecSyncRequest;
 use serde_json::json;
-use testnode::{Node, Result, Task, block_on, call, eventually, settings};
+use testnode::{Io, Node, Result, Task, block_on, call, eventually, settings};
 
 fn start_and_give_up(node: &Node, task: &Task) -> Result {
+    start_within(
+        node,
+        task,
+        Duration::from_millis(200) * settings::slowdown(),
+    )
+}
+
+fn start_within(node: &Node, task: &Task, patience: Duration) -> Result {
     let mut request = node.request(StartRequest {
         container_id: task.id.clone(),
         ..Default::default()
     });
-    request.set_timeout(Duration::from_millis(200) * settings::slowdown());
+    request.set_timeout(patience);
     call(node.client().tasks().start(request)).map(drop)
 }
 
@@ -47,27 +55,43 @@ fn a_cancelled_start_finishes() -> Result {
 #[test]
 fn a_cancelled_start_finishes_on_ten_millicores() -> Result {
     let node = Node::start();
-    let task = node.script("exit 7").create()?;
-    task.update(&json!({"cpu": {"quota": 1000, "period": 100_000}}))?;
-    let mut request = node.request(StartRequest {
-        container_id: task.id.clone(),
-        ..Default::default()
+    let start = |patience| -> Result<u32> {
+        let task = node.script("exit 7").create()?;
+        // It uses up the container's share, so the init has to wait for the next period.
+        let hog = task.spawn(
+            &["sh", "-c", "read -r _; while :; do :; done"],
+            &Io::Interactive,
+        )?;
+        task.update(&json!({"cpu": {"quota": 5000, "period": 500_000}}))?;
+        hog.write_stdin("\n");
+        std::thread::sleep(Duration::from_millis(patience));
+        let _ = start_within(&node, &task, Duration::from_millis(patience));
+        // On a busy machine the call may not have reached the shim. Until the init has had its
+        // next period, a second start would make up for a first that was dropped.
+        std::thread::sleep(Duration::from_millis(1500));
+        let _ = task.start();
+        Ok(task.finish()?.status)
+    };
+    std::thread::scope(|scope| {
+        let starts = [30, 60, 100, 150].map(|patience| scope.spawn(move || start(patience)));
+        assert_eq!(starts.map(|it| it.join().unwrap().unwrap()), [7; 4]);
     });
-    request.set_timeout(Duration::from_millis(20));
-    let _ = call(node.client().tasks().start(request));
-    // On a busy machine the call may not have reached the shim.
-    let _ = task.start();
-    assert_eq!(task.finish()?.status, 7);
     node.assert_clean();
     Ok(())
 }
 
 #[test]
 fn a_start_that_is_stuck_does_not_keep_the_container_from_stopping() -> Result {
-    let node = Node::start();
+    let node = Node::builder()
+        .runc(settings::cache().join("runc/default/runc"))
+        .start();
     let task = node.idle_task().create()?;
     node.kill(task.state()?.pid, "STOP");
-    start_and_give_up(&node, &task).unwrap_err();
+    let fifo_is_open = format!("ls -l /proc/{}/fd | grep exec.fifo", node.shim_pid());
+    eventually("a cancelled start still waits for the init", || {
+        start_and_give_up(&node, &task).unwrap_err();
+        node.run(&["sh", "-c", &fifo_is_open]).status == 0
+    });
     assert_eq!(task.stop()?.status, 137);
     node.assert_clean();
     Ok(())
@@ -148,6 +172,32 @@ fn failing_probes_each_get_their_own_error_and_leave_nothing() -> Result {
         }
     });
     assert_eq!(size(), before);
+    pod.remove()?;
+    node.assert_clean();
+    Ok(())
+}
+
+/// Not on the stock shim, which kills only the exec's first process.
+#[test]
+fn an_exec_whose_client_hangs_up_goes_with_its_children() -> Result {
+    let node = Node::start();
+    let pod = node.pod().host_network().run()?;
+    let container = pod.script("exec sleep 1000").start()?;
+    let request = ExecSyncRequest {
+        container_id: container.id.clone(),
+        cmd: ["sh", "-c", "echo up; sleep 1006; true"]
+            .map(String::from)
+            .into(),
+        timeout: 0,
+    };
+    let mut cri = node.cri().runtime();
+    let exec = block_on(async { Some(tokio::spawn(async move { cri.exec_sync(request).await })) });
+    let child_runs = || node.processes().iter().any(|it| it.command == "sleep 1006");
+    eventually("its child runs", child_runs);
+    // So that CRI has had the answer to its `Start`.
+    container.exec(&["true"])?.success();
+    exec.unwrap().abort();
+    eventually("its child has gone", || !child_runs());
     pod.remove()?;
     node.assert_clean();
     Ok(())

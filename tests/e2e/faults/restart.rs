@@ -1,7 +1,7 @@
-//! Containers that exit around a restart of containerd. Each line of containerd loses them in
-//! another way, so this runs on all of them.
+//! Containers that begin or exit around a restart of containerd. Each line of containerd loses them
+//! in another way, so this runs on all of them.
 
-use testnode::{Node, Result, eventually};
+use testnode::{FaultyRunc, Node, Result, eventually};
 
 /// Not on the stock shim, whose tasks containerd discards from 1.7.
 #[test]
@@ -27,6 +27,25 @@ fn an_exit_around_a_restart_is_reported_with_its_output() -> Result {
         }
     }
     pod.remove()?;
+    node.assert_clean();
+    Ok(())
+}
+
+/// Not on the stock shim, for which containerd 1.6 keeps it as long as the pod.
+#[test]
+fn a_create_that_a_restart_cuts_off_leaves_no_bundle() -> Result {
+    let node = Node::start();
+    let runc = FaultyRunc::install(&node);
+    let sibling = node.idle_task().group("pod").start()?;
+    let task = runc.script("true").group("pod").define();
+    runc.hold("create");
+    std::thread::scope(|scope| {
+        scope.spawn(|| task.create().unwrap_err());
+        runc.wait_until_holding("create");
+        node.restart_containerd();
+    });
+    eventually("the bundle is gone", || !node.exists(node.bundle(&task.id)));
+    sibling.stop()?;
     node.assert_clean();
     Ok(())
 }

@@ -1,6 +1,8 @@
 //! The shim is killed, or its binary is replaced.
 
-use testnode::{Driver, Image, Io, Node, Result, SHIM_PATH, eventually, settings};
+use testnode::{
+    Driver, Image, Io, NAMESPACE, Node, Result, SHIM_PATH, SOCKET, eventually, settings,
+};
 
 on_both_nodes!(a_killed_shims_task_is_cleaned_up);
 
@@ -138,4 +140,74 @@ fn a_shim_that_is_killed_during_a_create_leaves_no_cgroup() {
         node.kill(node.shim_pid(), "KILL");
     });
     node.assert_clean();
+}
+
+/// containerd forgets the bundle of a container that was starting, so it cannot be left to it.
+#[test]
+fn a_killed_shims_pod_leaves_no_bundle_but_the_sandboxs_on_containerd_2() -> Result {
+    let node = Node::start();
+    let pod = node.pod().host_network().run()?;
+    let container = pod.script("exec sleep 1000").start()?;
+    node.kill_containerd();
+    node.kill(node.shim_pid(), "KILL");
+    let flags = format!("-namespace {NAMESPACE} -id {}", pod.id);
+    node.sh(&format!(
+        "cd {}; {SHIM_PATH} {flags} delete >/dev/null",
+        node.bundle(&pod.id)
+    ));
+    let mut leaks = node.leaks();
+    leaks.retain(|leak| leak.contains(&container.id));
+    assert_eq!(leaks, [""; 0]);
+    node.start_containerd();
+    assert_ne!(container.finish()?.status, 0);
+    pod.remove()?;
+    node.assert_clean();
+    Ok(())
+}
+
+/// Not on the stock shim, which stays for good.
+#[test]
+fn a_shim_whose_start_was_given_up_goes_with_its_bundle() {
+    let node = Node::start();
+    start_by_hand(&node);
+    // A containerd that was killed meanwhile has not noted whose `delete` to run.
+    assert_eq!(node.read("/run/given-up/shim-binary-path"), SHIM_PATH);
+    node.remove("/run/given-up");
+    node.assert_clean();
+}
+
+#[test]
+fn a_shim_that_is_killed_after_its_last_delete_leaves_no_socket() {
+    let node = Node::start();
+    start_by_hand(&node);
+    node.write("/run/given-up/deleted", "");
+    node.kill(node.shim_pid(), "KILL");
+    eventually("the shim is dead", || node.shims().is_empty());
+    act_by_hand(&node, "", "-bundle /run/given-up delete");
+    node.assert_clean();
+}
+
+/// containerd kills `start` when its own caller gives up.
+#[test]
+fn a_start_that_is_killed_at_any_step_leaves_no_socket() {
+    let node = Node::start();
+    for step in ["clone", "exit_group"] {
+        node.write("/run/given-up/config.json", "{}");
+        let killer = format!("! strace -o /dev/null -e inject={step}:error=EINTR:signal=KILL");
+        act_by_hand(&node, &killer, "start");
+        node.remove("/run/given-up");
+        node.assert_clean();
+    }
+}
+
+fn start_by_hand(node: &Node) {
+    node.write("/run/given-up/config.json", "{}");
+    act_by_hand(node, "", "start");
+}
+
+fn act_by_hand(node: &Node, launcher: &str, words: &str) {
+    let flags = format!("-namespace {NAMESPACE} -address {SOCKET} -id given-up");
+    node.sh(&format!(
+        "cd /run/given-up; export TTRPC_ADDRESS={SOCKET}.ttrpc; {launcher} {SHIM_PATH} {flags} {words} >/dev/null"
+    ));
 }

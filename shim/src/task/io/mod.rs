@@ -34,7 +34,7 @@ use terminal::{ConsoleSocket, Terminal};
 
 /// How long a delete waits for output that nobody reads, or that another process holds open.
 const DRAIN_LIMIT: Duration = Duration::from_secs(10);
-/// A restarted containerd takes back its containers, but neither reads nor deletes its execs.
+/// The client of an exec may have died, and then nobody reads or deletes it.
 const EXEC_HOLD_LIMIT: Duration = Duration::from_secs(30);
 
 /// Who owns the pipes: the host's ids of the container's root, in a user namespace.
@@ -134,6 +134,27 @@ impl Io {
             .peekable();
         paths.peek().is_some()
             && paths.all(|path| std::fs::exists(path).is_ok_and(|exists| !exists))
+    }
+
+    /// Whether the output goes to FIFOs in the folder of containerd's CRI plugin.
+    pub fn is_cris(&self) -> bool {
+        self.names.stdout.contains("/io.containerd.grpc.v1.cri/")
+    }
+
+    /// Takes the place of a reader that will not come back, until the output has ended.
+    pub async fn discard_output(&self) {
+        let discard = async |name: &String| {
+            if let Ok(mut fifo) = pipe::OpenOptions::new().open_receiver(name) {
+                let _ = tokio::io::copy(&mut fifo, &mut tokio::io::sink()).await;
+            }
+            std::future::pending::<()>().await;
+        };
+        self.outputs.close();
+        tokio::select! {
+            () = self.outputs.wait() => {}
+            () = discard(&self.names.stdout) => {}
+            () = discard(&self.names.stderr) => {}
+        }
     }
 
     /// Blocks.
