@@ -66,7 +66,7 @@ test-e2e: build
 # An old crun refuses the OCI version that a new containerd writes, so it gets the oldest.
 test-smoke: build
 	$(call smoke,CDI_SHIM_CGROUP_DRIVER=cgroupfs)
-	set -e; for build in $(OLDER_CONTAINERDS); do $(call smoke,CDI_SHIM_CONTAINERD=$$build); done
+	set -e; for build in $(OLDER_CONTAINERDS); do $(call smoke,CDI_SHIM_CONTAINERD=$$build,faults::chaos); done
 	$(call smoke,CDI_SHIM_RUNC=$(lastword $(CRUNS)),--skip operator::)
 	$(call smoke,CDI_SHIM_RUNC=$(firstword $(CRUNS)) CDI_SHIM_CONTAINERD=$(OLDEST_CONTAINERD),--skip operator::)
 
@@ -80,6 +80,7 @@ test-differential: build
 
 soak: build
 	$(CARGO_TEST) $(AS_ROOT) --test soak -- --nocapture --test-threads 1
+	CDI_SHIM_CHAOS_ROUNDS=$(or $(CDI_SHIM_CHAOS_ROUNDS),120) $(E2E) --nocapture faults::chaos
 
 # Built as the shim is, because it times the `cdi` crate in its own process.
 bench: build

@@ -2,38 +2,17 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use testnode::{Allocation, Driver, Image, Node, Result, eventually};
+use testnode::{Allocation, Driver, Image, Node, Result, Usage, eventually};
 
 const AT_ONCE: u32 = 16;
 const STAGES: u32 = 10;
-const IDLE_THREADS: usize = 2;
 /// What the allocator may keep beyond the first stages. A leak of 400 bytes a container exceeds it.
 const MEMORY_SLACK_KB: u64 = 512;
-
-#[derive(Debug)]
-struct Usage {
-    anonymous_kb: u64,
-    descriptors: usize,
-    threads: usize,
-}
-
-fn usage(node: &Node, shim: u32) -> Usage {
-    let status = node.read(format!("/proc/{shim}/status"));
-    let line = status
-        .lines()
-        .find_map(|line| line.strip_prefix("RssAnon:"))
-        .unwrap();
-    Usage {
-        anonymous_kb: line.trim().trim_end_matches(" kB").parse().unwrap(),
-        threads: node.list(format!("/proc/{shim}/task")).len(),
-        descriptors: node.list(format!("/proc/{shim}/fd")).len(),
-    }
-}
 
 /// Does `work` `total` times, and checks the shim's size after each tenth.
 fn soak(node: &Node, total: u32, work: impl Fn(u32) -> Result + Sync) {
     let shim = node.shim_pid();
-    let idle = usage(node, shim);
+    let idle = node.usage(shim);
     let mut sizes = Vec::new();
     for stage in 1..=STAGES {
         let (next, end) = (
@@ -53,11 +32,11 @@ fn soak(node: &Node, total: u32, work: impl Fn(u32) -> Result + Sync) {
         eventually(
             "the shim has closed its descriptors and ended its pool threads",
             || {
-                let now = usage(node, shim);
-                now.descriptors <= idle.descriptors && now.threads <= IDLE_THREADS
+                let now = node.usage(shim);
+                now.descriptors <= idle.descriptors && now.threads <= Usage::IDLE_THREADS
             },
         );
-        let now = usage(node, shim);
+        let now = node.usage(shim);
         println!("{end:>5} of {total}: {now:?}");
         sizes.push(now.anonymous_kb);
     }

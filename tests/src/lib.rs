@@ -44,6 +44,7 @@ mod spec;
 mod stdio;
 mod task;
 mod trace;
+mod usage;
 mod wait;
 
 pub use allocation::Allocation;
@@ -60,7 +61,9 @@ pub use output::Output;
 pub use pod::{Container, ContainerBuilder, Pod, PodBuilder};
 pub use process::Process;
 pub use rpc::{Result, block_on, call};
+pub use spec::to_any as spec_to_any;
 pub use stdio::{Io, Stream};
 pub use task::{Task, TaskBuilder};
 pub use trace::Trace;
+pub use usage::Usage;
 pub use wait::{deadline, eventually};

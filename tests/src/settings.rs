@@ -10,6 +10,13 @@ pub fn path(name: &str) -> Option<PathBuf> {
     Some(repository().join(value))
 }
 
+/// The number that a setting gives.
+pub fn number(name: &str) -> Option<u32> {
+    let value = env::var(name).ok().filter(|value| !value.is_empty())?;
+    let number = value.parse();
+    Some(number.unwrap_or_else(|_| panic!("{name} is {value:?}, not a whole number")))
+}
+
 fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
         .parent()
@@ -90,11 +97,7 @@ pub fn systemd() -> bool {
 
 /// `CDI_SHIM_SLOW`: what every deadline is multiplied by.
 pub fn slowdown() -> u32 {
-    env::var("CDI_SHIM_SLOW").map_or(1, |value| {
-        value
-            .parse()
-            .unwrap_or_else(|_| panic!("CDI_SHIM_SLOW is {value:?}, not a whole number"))
-    })
+    number("CDI_SHIM_SLOW").unwrap_or(1)
 }
 
 /// Whether the machine has cgroup v2 alone.

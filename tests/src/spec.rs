@@ -56,7 +56,7 @@ pub(crate) fn container(args: &[&str], env: &[String], cgroup: &str) -> Value {
 }
 
 /// A part of the OCI spec, as containerd's API carries it.
-pub(crate) fn to_any(kind: &str, value: &Value) -> prost_types::Any {
+pub fn to_any(kind: &str, value: &Value) -> prost_types::Any {
     prost_types::Any {
         type_url: format!("types.containerd.io/opencontainers/runtime-spec/1/{kind}"),
         value: value.to_string().into_bytes(),

@@ -1,5 +1,6 @@
 //! Things going wrong around the shim. Each test ends with the leak check.
 
+mod chaos;
 mod client;
 mod daemon;
 mod default_path;
