@@ -3,7 +3,7 @@
 
 mod device_filter;
 
-use testnode::{Driver, Image, Io, Node, Result};
+use testnode::{Driver, Image, Io, Node, Result, Shim};
 
 on_both_nodes!(
     ctr_the_task_api_and_cri_run_a_container,
@@ -28,7 +28,12 @@ fn ctr_the_task_api_and_cri_run_a_container(node: &Node) -> Result {
 }
 
 fn a_pod_has_one_shim_and_survives_a_restart(node: &Node) -> Result {
-    let pod = node.pod().run()?;
+    // On cgroup v1, systemd 252 moves the first process in a new slice out of its device cgroup.
+    // containerd 1.7 then drops the stock shim's pod at a restart, so that one gets an old slice.
+    let pod = match node.shim() {
+        Shim::Ours => node.pod().run()?,
+        Shim::Stock => node.pod().without_kubelet().run()?,
+    };
     let script = "trap 'exit 7' TERM; touch /ready; sleep 1000 & wait";
     let containers = [pod.script(script).start()?, pod.script(script).start()?];
     let shim = node.shim_pid();
