@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use crate::Error;
 use crate::files::STANDARD_PATH;
-use crate::oci::edits::STAGES;
 use crate::oci::{MountView, OciConfig, Runtime, bundle, items, strings, text};
+use crate::spec::STAGES;
 
 /// For a volume that never answers, or a sibling container that stops the pass with a signal.
 const PASS_TIMEOUT_SECONDS: u64 = 60;

@@ -18,6 +18,7 @@ use any_case::AnyCase;
 pub use catalog::{Definition, SpecFile, Specs};
 pub use host::{DeviceNumber, host_number};
 pub use name::{DeviceName, NVIDIA_GPU_KIND, is_uuid};
+pub(crate) use validate::STAGES;
 
 /// As many as the events that the YAML parser allows.
 const MAX_JSON_MARKS: usize = 1_000_000;

@@ -14,7 +14,8 @@ const VERSIONS: [&str; 10] = [
     "0.1.0", "0.2.0", "0.3.0", "0.4.0", "0.5.0", "0.6.0", "0.7.0", "0.8.0", "1.0.0", "1.1.0",
 ];
 
-const HOOK_NAMES: [&str; 6] = [
+/// The stages of hooks, in the order in which they run.
+pub(crate) const STAGES: [&str; 6] = [
     "prestart",
     "createRuntime",
     "createContainer",
@@ -179,10 +180,10 @@ impl Hook {
     fn validate(&self) -> Checked {
         ensure!(
             "hookName",
-            HOOK_NAMES.contains(&&*self.hook_name),
+            STAGES.contains(&&*self.hook_name),
             "hookName {} is not one of {}",
             quoted(&self.hook_name),
-            HOOK_NAMES.join(", ")
+            STAGES.join(", ")
         );
         ensure!(
             "path",

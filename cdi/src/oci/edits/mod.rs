@@ -13,18 +13,9 @@ use serde_json::{Map, Value};
 
 use super::{OciConfig, items, strings};
 use crate::Error;
+use crate::spec::STAGES;
 
 pub use process::ProcessEdits;
-
-/// The stages of hooks, in the order in which they run.
-pub(crate) const STAGES: [&str; 6] = [
-    "prestart",
-    "createRuntime",
-    "createContainer",
-    "startContainer",
-    "poststart",
-    "poststop",
-];
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

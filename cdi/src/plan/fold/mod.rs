@@ -15,9 +15,9 @@ use super::layout::{Launch, Layout, LeftOut, PlannedHook, hook_environment};
 use super::model::Plan;
 use crate::nvidia::hook::{self, Action, Command};
 use crate::nvidia::names::is_gpu_path;
-use crate::oci::edits::STAGES;
 use crate::oci::{OciConfig, items, strings, text};
 use crate::settings::Settings;
+use crate::spec::STAGES;
 use crate::{Error, files};
 
 /// The stages before `pivot_root`, in which NVIDIA's hooks do their work.
