@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use crate::node::START_CONTAINERD;
+use crate::names::START_CONTAINERD;
 use crate::{Driver, Handler, Host, Node, SHIM_PATH, Shim, config, settings};
 
 /// Where Debian and Ubuntu put the CNI plugins.
@@ -41,6 +41,17 @@ pub struct NodeBuilder {
     launcher: String,
     systemd_cgroups: Option<bool>,
     disk: Option<PathBuf>,
+}
+
+impl Node {
+    pub fn builder() -> NodeBuilder {
+        NodeBuilder::default()
+    }
+
+    /// A node with the builder's defaults.
+    pub fn start() -> Self {
+        Self::builder().start()
+    }
 }
 
 impl NodeBuilder {

@@ -11,16 +11,7 @@ use std::sync::{Mutex, PoisonError};
 use containerd_client::Client;
 use tonic::transport::Channel;
 
-use crate::{Cri, Host, HostProcess, Image, NodeBuilder, Output, Shim, eventually, rpc};
-
-/// The containerd namespace of `ctr`, tasks and CRI alike.
-pub const NAMESPACE: &str = "k8s.io";
-pub const SOCKET: &str = "/run/containerd/containerd.sock";
-/// Where our shim is on a node.
-pub const SHIM_PATH: &str = "/usr/local/bin/containerd-shim-cdi-v2";
-/// What `containerd.service` runs: a script that becomes containerd,
-/// and leaves its pid in `/run/node/containerd.pid`.
-pub(crate) const START_CONTAINERD: &str = "/run/node/start-containerd";
+use crate::{Cri, Host, HostProcess, Image, NAMESPACE, Output, SOCKET, Shim, eventually, rpc};
 
 /// A [`Host`], whose methods it shares, with a containerd of its own.
 pub struct Node {
@@ -34,15 +25,6 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn builder() -> NodeBuilder {
-        NodeBuilder::default()
-    }
-
-    /// A node with the builder's defaults.
-    pub fn start() -> Self {
-        Self::builder().start()
-    }
-
     pub(crate) fn new(host: Host, shim: Shim, version: (u32, u32)) -> Self {
         let channel = rpc::channel(&host.reach(SOCKET));
         Self {
