@@ -29,6 +29,7 @@ SMOKE := smoke:: sandbox::likeness faults::restart
 OLDER_CONTAINERDS = $(filter-out $(realpath $(CDI_SHIM_CACHE)/containerd/default), \
 	$(realpath $(wildcard $(CDI_SHIM_CACHE)/containerd/[0-9]*)))
 OLDEST_CONTAINERD = $(firstword $(shell ls -vd $(CDI_SHIM_CACHE)/containerd/[0-9]*))
+OLDEST_RUNC = $(firstword $(shell ls -vd $(CDI_SHIM_CACHE)/runc/[0-9]*/runc))
 CRUNS = $(shell ls -vd $(CDI_SHIM_CACHE)/crun/[0-9]*/crun)
 # $(call smoke,SETTINGS,ARGUMENTS)
 smoke = (echo "smoke tests with $(strip $(1))"; export $(1); $(E2E) $(2) $(or $(ONLY),$(SMOKE)))
@@ -69,6 +70,7 @@ test-e2e: build
 test-smoke: build
 	$(call smoke,CDI_SHIM_CGROUP_DRIVER=cgroupfs)
 	set -e; for build in $(OLDER_CONTAINERDS); do $(call smoke,CDI_SHIM_CONTAINERD=$$build,faults::chaos); done
+	export CDI_SHIM_RUNC=$(OLDEST_RUNC); $(E2E) $(or $(ONLY),smoke::device_filter)
 	$(call smoke,CDI_SHIM_RUNC=$(lastword $(CRUNS)),--skip operator::)
 	$(call smoke,CDI_SHIM_RUNC=$(firstword $(CRUNS)) CDI_SHIM_CONTAINERD=$(OLDEST_CONTAINERD),--skip operator:: --skip it_looks_as_the_runtimes)
 

@@ -64,6 +64,13 @@ impl OciConfig {
         items(&self.json["linux"]["devices"])
     }
 
+    /// The major and minor number of each character device that the cgroup allows by both.
+    pub fn allowed_character_devices(&self) -> impl Iterator<Item = (u64, u64)> {
+        (items(&self.json["linux"]["resources"]["devices"]).iter())
+            .filter(|rule| rule["allow"] == true && rule["type"] == "c")
+            .filter_map(|rule| rule["major"].as_u64().zip(rule["minor"].as_u64()))
+    }
+
     pub fn cgroups_path(&self) -> Option<&str> {
         given(&self.json["linux"]["cgroupsPath"])
     }

@@ -17,7 +17,6 @@ use super::{Container, PodContext};
 use crate::engine::{self, Choice, Engine, Order, Restore, runc};
 use crate::sys::caller::Caller;
 use crate::task::bundle::Bundle;
-use crate::task::cgroup::warm_cgroup_lock;
 use crate::task::error::or_warn;
 use crate::task::options::Options;
 use crate::task::process::Process;
@@ -31,10 +30,8 @@ impl Container {
     ) -> Result<Arc<Self>> {
         let (id, bundle) = (&request.id, Bundle::new(&request.bundle));
         let settings = Settings::load_or_default();
-        if settings.shortcuts {
-            warm_cgroup_lock();
-        }
         let mut config = OciConfig::load(&bundle.config())?;
+        engine::prepare_for(&config, &settings);
         let mut options = Options::decode(request.options.as_ref())?;
         options.binary_name = runc::locate(&options.binary_name, &settings)?;
         let runtime = runc::identify(&options.binary_name);

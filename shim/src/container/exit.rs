@@ -7,7 +7,7 @@ use containerd_shim::protos::events::task::{TaskExit, TaskOOM};
 use super::Container;
 use crate::sys::caller::{Caller, block_on};
 use crate::sys::reaper::Exit;
-use crate::task::cgroup::{Cgroup, OomWatch};
+use crate::task::cgroup::OomWatch;
 use crate::task::error::or_warn;
 use crate::task::process::{Phase, Process};
 
@@ -17,7 +17,7 @@ impl Container {
         let Some(child) = self.init.child().cloned() else {
             return;
         };
-        if let Some(cgroup) = or_warn(Cgroup::of(child.pid())) {
+        if let Some(cgroup) = or_warn(self.engine.find_cgroup(child.pid())) {
             let (events, container_id) = (self.context.events.clone(), self.id.clone());
             let event = TaskOOM {
                 container_id,

@@ -6,8 +6,10 @@ pub mod runc;
 mod sandbox;
 
 use anyhow::Result;
+use cdi::{OciConfig, Settings};
 
 use crate::sys::caller::Caller;
+use crate::task::cgroup::{Cgroup, warm_cgroup_lock};
 use crate::task::error;
 use crate::task::process::Process;
 use crate::task::record::EngineKind;
@@ -28,11 +30,11 @@ pub struct Choice(Option<Holder>);
 
 impl Choice {
     pub fn new(order: &Order, init: &Process) -> Self {
-        if !order.settings.sandbox_shortcut || !order.config.cri().is_sandbox() {
+        if !may_hold_sandbox(order.config, order.settings) {
             return Self(None);
         }
         let holder = Holder::new(order, &init.io.names);
-        Self(holder.inspect_err(|cause| log_fallback(order, cause)).ok())
+        Self(holder.inspect_err(|cause| fall_back(order, cause)).ok())
     }
 
     pub fn kind(&self) -> EngineKind {
@@ -51,10 +53,10 @@ impl Choice {
         caller: &Caller,
     ) -> Result<Engine> {
         if let Some(holder) = self.0 {
-            match Sandbox::create(holder, order.bundle, init, caller) {
+            match Sandbox::create(&holder, order.bundle, init, caller) {
                 Ok(sandbox) => return Ok(Engine::Sandbox(sandbox)),
                 Err(cause) if caller.has_left() => return Err(cause),
-                Err(cause) => log_fallback(order, &cause),
+                Err(cause) => fall_back(order, &cause),
             }
             record(EngineKind::Runtime)?;
         }
@@ -64,7 +66,20 @@ impl Choice {
     }
 }
 
-fn log_fallback(order: &Order, cause: &anyhow::Error) {
+/// Call it as early as the config is known, since the runtime's first step is worth preparing.
+pub fn prepare_for(config: &OciConfig, settings: &Settings) {
+    // Warming holds the lock that a holder needs to be born in its cgroup.
+    if settings.shortcuts && !may_hold_sandbox(config, settings) {
+        warm_cgroup_lock();
+    }
+}
+
+fn may_hold_sandbox(config: &OciConfig, settings: &Settings) -> bool {
+    settings.sandbox_shortcut && config.cri().is_sandbox()
+}
+
+fn fall_back(order: &Order, cause: &anyhow::Error) {
+    warm_cgroup_lock();
     log::info!(container = order.id; "the runtime makes this sandbox: {cause:#}");
 }
 
@@ -84,10 +99,19 @@ impl Engine {
         }
     }
 
+    /// Call it once, when the init exists.
+    pub fn find_cgroup(&self, init: u32) -> Result<Cgroup> {
+        let found = match self {
+            Self::Runtime(_) => None,
+            Self::Sandbox(sandbox) => sandbox.cgroup.lock().take(),
+        };
+        found.map_or_else(|| Cgroup::of(init), Ok)
+    }
+
     pub fn pids(&self, caller: &Caller) -> Result<Vec<u32>> {
         match self {
             Self::Runtime(engine) => engine.runc.pids(caller),
-            Self::Sandbox(sandbox) => sandbox.cgroup.processes(),
+            Self::Sandbox(sandbox) => sandbox.path.processes(),
         }
     }
 
@@ -95,7 +119,7 @@ impl Engine {
     pub fn delete(&self, caller: &Caller) -> Result<()> {
         match self {
             Self::Runtime(engine) => engine.delete(caller),
-            Self::Sandbox(sandbox) => sandbox.cgroup.remove(&Caller::for_cleanup()),
+            Self::Sandbox(sandbox) => sandbox.path.remove_and_forget(),
         }
     }
 
@@ -106,7 +130,7 @@ impl Engine {
             Self::Sandbox(_) => Err(error::unimplemented(format!(
                 "this sandbox was made without the runtime, so it can only be started, signalled \
                  and deleted; set sandbox-shortcut = false in {} and create the pod again",
-                cdi::Settings::PATH
+                Settings::PATH
             ))),
         }
     }

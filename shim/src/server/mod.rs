@@ -100,6 +100,7 @@ async fn run(
         pod.context.standby.dismiss();
     }
     pod.context.events.flush().await;
+    sys::chores::finish().await;
     Ok(())
 }
 

@@ -22,13 +22,50 @@ fn checked(result: impl Into<libc::c_long>) -> Result<(), Errno> {
     }
 }
 
-/// As `fork`, into new namespaces. `child` must neither allocate nor take a lock.
-pub(super) fn clone_process(namespaces: CloneFlags, child: impl FnOnce()) -> io::Result<u32> {
+const CLONE_INTO_CGROUP: u64 = 1 << 33;
+
+/// As `fork`, into new namespaces, and into the v2 `cgroup` if the kernel can do that. `child` must
+/// neither allocate nor take a lock.
+pub(super) fn clone_process(
+    namespaces: CloneFlags,
+    cgroup: Option<BorrowedFd>,
+    child: impl FnOnce(),
+) -> io::Result<u32> {
     close_all_on_exec()?;
-    let flags = (namespaces.bits() | libc::SIGCHLD) as libc::c_ulong;
+    let (flags, signal) = (namespaces.bits() as u64, libc::SIGCHLD as u64);
+    let into_cgroup = cgroup.map(|cgroup| {
+        // `clone_args`: the flags, three pointers, the signal, five more fields, and the cgroup.
+        let cgroup = cgroup.as_raw_fd() as u64;
+        let arguments = [
+            flags | CLONE_INTO_CGROUP,
+            0,
+            0,
+            0,
+            signal,
+            0,
+            0,
+            0,
+            0,
+            0,
+            cgroup,
+        ];
+        // SAFETY: as below; the kernel only reads `arguments`.
+        unsafe {
+            libc::syscall(
+                libc::SYS_clone3,
+                &raw const arguments,
+                size_of_val(&arguments),
+            )
+        }
+    });
     // SAFETY: with no stack and no `CLONE_VM`, the child runs on a private copy of this thread. It
     // never returns into code that expects the other threads.
-    match unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize) } {
+    let anywhere =
+        || unsafe { libc::syscall(libc::SYS_clone, flags | signal, 0u64, 0u64, 0u64, 0u64) };
+    match into_cgroup
+        .filter(|&pid| pid != -1)
+        .unwrap_or_else(anywhere)
+    {
         -1 => Err(io::Error::last_os_error()),
         0 => {
             let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(child));

@@ -2,6 +2,7 @@
 
 pub mod caller;
 mod calls;
+pub mod chores;
 mod clone;
 mod device_filter;
 pub mod program;

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::os::fd::BorrowedFd;
 use std::process::Command;
 use std::time::SystemTime;
 
@@ -67,8 +68,12 @@ pub fn spawn(mut command: Command) -> io::Result<Child> {
 }
 
 /// Runs `child`, which must neither allocate nor take a lock, in a copy of this thread.
-pub fn clone(namespaces: CloneFlags, child: impl FnOnce()) -> io::Result<Child> {
-    start(|| clone_process(namespaces, child))
+pub fn clone(
+    namespaces: CloneFlags,
+    cgroup: Option<BorrowedFd>,
+    child: impl FnOnce(),
+) -> io::Result<Child> {
+    start(|| clone_process(namespaces, cgroup, child))
 }
 
 fn start(process: impl FnOnce() -> io::Result<u32>) -> io::Result<Child> {

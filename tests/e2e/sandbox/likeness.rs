@@ -92,6 +92,10 @@ fn it_looks_as_the_runtimes_does_also_after_a_reload() -> Result {
     let mut pairs = Vec::new();
     for shape in shapes {
         let ours = shape(node.pod()).run()?;
+        let unit = format!("cri-containerd-{}.scope", ours.id);
+        eventually("systemd has started the scope", || {
+            !node.has_systemd_cgroups() || node.run(&["systemctl", "is-active", &unit]).status == 0
+        });
         let theirs = shape(node.pod()).handler("runc").run()?;
         assert!(!runtime_knows(&node, &ours.id), "{}", node.log());
         assert!(runtime_knows(&node, &theirs.id));
@@ -114,6 +118,31 @@ fn it_looks_as_the_runtimes_does_also_after_a_reload() -> Result {
         assert_eq!(output.success(), "the-pods-name\n2000\t3000\n1\n17\n");
     }
     pairs.iter().flatten().try_for_each(Pod::remove)?;
+    node.assert_clean();
+    Ok(())
+}
+
+#[test]
+fn it_is_in_its_cgroup_from_birth_or_else_is_moved_there() -> Result {
+    let node = Node::builder().systemd_cgroups(false).start();
+    // The shim's threads fall back to `clone` too.
+    for refuse in ["trace=clone3", "inject=clone3:error=ENOSYS"] {
+        let trace = node.trace(
+            node.containerd_pid().unwrap(),
+            &["-e", "trace=clone3", "-e", refuse],
+        );
+        let pod = node.pod().host_network().run()?;
+        drop(trace.finish());
+        assert!(!runtime_knows(&node, &pod.id), "{}", node.log());
+        let cgroups = node.sh(&format!("cat /proc/{}/cgroup", pid_of(&node, &pod.id)));
+        assert!(
+            cgroups
+                .lines()
+                .all(|line| line.ends_with(&pod.id) || is_crun() && line.starts_with("0::")),
+            "{cgroups}"
+        );
+        pod.remove()?;
+    }
     node.assert_clean();
     Ok(())
 }

@@ -6,11 +6,12 @@ use std::fs;
 use anyhow::{Context, Result};
 use cdi::oci::Runtime;
 
-use super::{Runc, crun, exec_fifo};
+use super::{Runc, crun, exec_fifo, old_runc};
 use crate::engine::order::{Order, Restore};
 use crate::sys::caller::{Caller, block_on};
 use crate::task::bundle::Bundle;
 use crate::task::cgroup::{CgroupPath, warm_cgroup_lock};
+use crate::task::error::or_warn;
 use crate::task::io::Owner;
 use crate::task::process::{Phase, Process};
 
@@ -19,6 +20,7 @@ pub struct RuntimeEngine {
     runtime: Runtime,
     bundle: Bundle,
     io_owner: Owner,
+    in_pod: bool,
     /// Set when `start` is to restore a checkpoint; no process exists before then.
     restore: Option<Restore>,
     shortcuts: Shortcuts,
@@ -71,6 +73,10 @@ impl RuntimeEngine {
         if runtime.is_crun() && options.uses_systemd() {
             crun::keep_device_filters_on_reload(runc.root())?;
         }
+        if runtime == Runtime::KnownRunc && options.uses_systemd() {
+            let program = &options.binary_name;
+            or_warn(old_runc::keep_devices_on_reload(program, order.config));
+        }
         if order.restore.is_none() {
             init.launch(bundle, io_owner, caller, |streams| {
                 runc.create(streams, caller)
@@ -81,6 +87,7 @@ impl RuntimeEngine {
             runtime,
             bundle: bundle.clone(),
             io_owner,
+            in_pod: order.config.cri().is_in_pod(),
             restore: order.restore.cloned(),
             shortcuts: Shortcuts::of(order, init),
         })
@@ -133,7 +140,11 @@ impl RuntimeEngine {
 
     pub fn delete(&self, caller: &Caller) -> Result<()> {
         let direct = |cgroup: &CgroupPath| -> Result<()> {
-            cgroup.remove(&Caller::for_cleanup())?;
+            // CRI never uses an id twice.
+            match self.in_pod {
+                true => cgroup.remove_and_forget()?,
+                false => cgroup.remove(&Caller::for_cleanup())?,
+            }
             Ok(fs::remove_dir_all(self.runc.state_directory())?)
         };
         match self.shortcuts.delete.as_ref().map(direct) {

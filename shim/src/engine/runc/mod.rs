@@ -5,6 +5,7 @@ mod call;
 mod crun;
 mod engine;
 mod exec_fifo;
+mod old_runc;
 mod verbs;
 mod version;
 

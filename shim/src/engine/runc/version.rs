@@ -17,7 +17,7 @@ pub fn identify(program: &str) -> Runtime {
 }
 
 /// Asking takes as long as a shortcut saves, so the answer is kept under the file's identity.
-fn version_line(program: &str) -> Result<String> {
+pub(super) fn version_line(program: &str) -> Result<String> {
     let file = fs::metadata(program)?;
     let (device, inode, changed) = (file.dev(), file.ino(), (file.ctime(), file.ctime_nsec()));
     let name = format!("runtime-{device}-{inode}-{}.{}", changed.0, changed.1);

@@ -1,76 +1,79 @@
 //! Puts the holder in the cgroup that the runtime would have made for it.
+//!
+//! Moving a process waits for an RCU grace period. A process that is born in a v2 cgroup does not,
+//! nor does a thread that moves itself on v1, so the holder takes those ways in.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
 use crate::sys;
-use crate::task::cgroup::systemd::{Scope, Variant};
 use crate::task::cgroup::{CgroupPath, Membership, is_unified};
 
 /// What containerd gives every sandbox, and its equivalent on cgroup v2.
 pub const CPU_SHARES: u64 = 2;
-const CPU_WEIGHT: u64 = 1;
+pub const CPU_WEIGHT: u64 = 1;
 
-pub async fn place(cgroup: &CgroupPath, id: &str, pid: u32) -> Result<()> {
-    let unified = is_unified();
-    if let Some(scope) = &cgroup.scope {
-        scope.start(&properties(scope, id, pid, unified)).await?;
+#[derive(Default)]
+pub struct Entrance {
+    /// The file `tasks` of each v1 tree.
+    pub thread_lists: Vec<File>,
+    unified: Option<File>,
+}
+
+impl Entrance {
+    /// Makes the cgroup in every tree.
+    pub fn make(cgroup: &CgroupPath) -> Result<Self> {
+        let trees = Membership::all_of(1)?;
+        let is_systemds_root = |tree: &Membership| tree.path == "/init.scope";
         ensure!(
-            cgroup.holds(pid),
-            "systemd put its scope in another cgroup than {:?}",
-            cgroup.relative
+            cgroup.scope.is_none() || trees.iter().any(is_systemds_root),
+            "systemd's cgroups do not begin at the root"
         );
-    }
-    // On v1, systemd manages only some of the trees.
-    let path = Path::new("/").join(&cgroup.relative);
-    for tree in Membership::all_of(pid)? {
-        if Path::new(&tree.path) != path {
+        // On v2, systemd alone sets the controllers and the limits of its cgroups.
+        let owns_v2 = is_unified() && cgroup.scope.is_none();
+        let mut entrance = Self::default();
+        for tree in &trees {
             let directory = tree.mount.join(&cgroup.relative);
-            make(&tree, &cgroup.relative, unified)
-                .and_then(|()| limit(&tree, &directory, unified))
-                .and_then(|()| fs::write(directory.join("cgroup.procs"), pid.to_string()))
-                .with_context(|| format!("join the cgroup {directory:?}"))?;
+            let mut open = || -> io::Result<()> {
+                make(tree, &cgroup.relative, owns_v2)?;
+                limit(tree, &directory, owns_v2)?;
+                match tree.is_v2() {
+                    true => entrance.unified = Some(File::open(&directory)?),
+                    false => entrance
+                        .thread_lists
+                        .push(File::create(directory.join("tasks"))?),
+                }
+                Ok(())
+            };
+            open().with_context(|| format!("make the cgroup {directory:?}"))?;
         }
+        Ok(entrance)
+    }
+
+    pub fn unified(&self) -> Option<BorrowedFd<'_>> {
+        self.unified.as_ref().map(AsFd::as_fd)
+    }
+}
+
+/// Before Linux 5.7, no process can be born in a cgroup.
+pub fn complete(cgroup: &CgroupPath, pid: u32) -> Result<()> {
+    let is_outside = |tree: &&Membership| !Path::new(&tree.path).ends_with(&cgroup.relative);
+    for tree in Membership::all_of(pid)?.iter().filter(is_outside) {
+        let procs = tree.mount.join(&cgroup.relative).join("cgroup.procs");
+        fs::write(&procs, pid.to_string()).with_context(|| format!("write {procs:?}"))?;
     }
     Ok(())
 }
 
-fn properties<'a>(
-    scope: &'a Scope,
-    id: &str,
-    pid: u32,
-    unified: bool,
-) -> Vec<(&'static str, Variant<'a>)> {
-    let (io_accounting, cpu) = match unified {
-        true => ("IOAccounting", ("CPUWeight", CPU_WEIGHT.into())),
-        false => ("BlockIOAccounting", ("CPUShares", CPU_SHARES.into())),
-    };
-    vec![
-        ("Description", format!("cdi-shim sandbox {id}").into()),
-        ("Slice", scope.slice.as_str().into()),
-        ("PIDs", vec![pid].into()),
-        ("Delegate", true.into()),
-        ("DefaultDependencies", false.into()),
-        ("MemoryAccounting", true.into()),
-        ("CPUAccounting", true.into()),
-        ("TasksAccounting", true.into()),
-        (io_accounting, true.into()),
-        cpu,
-        ("DevicePolicy", "strict".into()),
-        // For an empty list, systemd would log a warning with every pod.
-        ("DeviceAllow", vec![("/dev/null", "r")].into()),
-    ]
-}
-
 /// Makes each missing level, ready to hold a process.
-fn make(tree: &Membership, relative: &Path, unified: bool) -> io::Result<()> {
+fn make(tree: &Membership, relative: &Path, owns_v2: bool) -> io::Result<()> {
     let mut parent = tree.mount.clone();
     for name in relative {
-        if unified {
+        if owns_v2 {
             enable_controllers(&parent)?;
         }
         let child = parent.join(name);
@@ -103,8 +106,8 @@ fn enable_controllers(cgroup: &Path) -> io::Result<()> {
     Ok(())
 }
 
-fn limit(tree: &Membership, directory: &Path, unified: bool) -> io::Result<()> {
-    if unified {
+fn limit(tree: &Membership, directory: &Path, owns_v2: bool) -> io::Result<()> {
+    if owns_v2 {
         fs::write(directory.join("cpu.weight"), CPU_WEIGHT.to_string())?;
         sys::deny_all_devices(File::open(directory)?.as_fd())?;
     }

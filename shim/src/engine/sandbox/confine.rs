@@ -17,6 +17,7 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{self, DumpableBehavior, Gid, Uid};
 use rustix::thread::{self, CapabilitySet, CapabilitySets, CpuSet, LinkNameSpaceType};
 use seccompiler::BpfProgram;
+use tokio::io::AsyncReadExt;
 
 use crate::sys::{self, Executable};
 
@@ -38,6 +39,9 @@ pub struct Credentials {
     pub capabilities: CapabilitySets,
 }
 
+/// Reported in place of an error number once the holder is confined.
+const NO_ERROR: i32 = 0;
+
 /// What the holder was doing, and how that failed.
 type Failure<'a> = (&'a CStr, Errno);
 
@@ -46,17 +50,24 @@ fn step<T>(what: &CStr, outcome: Result<T, Errno>) -> Result<T, Failure<'_>> {
 }
 
 impl Confinement {
-    /// Returns only after a failure, which it has then written to `channel` for [`check`].
-    pub fn enter(&self, shims_end: &UnixStream, channel: &UnixStream) {
+    /// Returns only after a failure, which it has then written to `channel` for [`report`].
+    pub fn enter(&self, thread_lists: &[File], shims_end: &UnixStream, channel: &UnixStream) {
         // So that the channel ends if the shim dies.
         sys::close_in_clone(shims_end.as_fd());
-        let Err((what, errno)) = self.steps(channel);
+        let Err((what, errno)) = self.steps(thread_lists, channel);
         let _ = rustix::io::write(channel, &errno.raw_os_error().to_ne_bytes());
         let _ = rustix::io::write(channel, what.to_bytes());
     }
 
-    fn steps(&self, channel: &UnixStream) -> Result<Infallible, Failure<'_>> {
+    fn steps(
+        &self,
+        thread_lists: &[File],
+        channel: &UnixStream,
+    ) -> Result<Infallible, Failure<'_>> {
         step(c"leave the shim", leave_the_shim())?;
+        for list in thread_lists {
+            step(c"join the cgroup", rustix::io::write(list, b"0"))?;
+        }
         if let Some(network) = &self.network {
             let joined = thread::move_into_link_name_space(
                 network.as_fd(),
@@ -80,11 +91,7 @@ impl Confinement {
         step(c"enter the root", enter_root(&self.root))?;
         step(c"take the credentials", self.credentials.take())?;
 
-        let placed = rustix::io::read(channel, &mut [0]).and_then(|length| match length {
-            0 => Err(Errno::PIPE),
-            _ => Ok(()),
-        });
-        step(c"wait for the cgroup", placed)?;
+        step(c"wait for the shim", wait_for_shim(channel))?;
         // As runc does, so that containerd's own affinity is not handed down.
         let mut every_cpu = CpuSet::new();
         (0..CpuSet::MAX_CPU).for_each(|cpu| every_cpu.set(cpu));
@@ -108,6 +115,14 @@ fn leave_the_shim() -> Result<(), Errno> {
     match sys::join_new_keyring() {
         Err(Errno::NOSYS) => Ok(()),
         joined => joined,
+    }
+}
+
+fn wait_for_shim(channel: &UnixStream) -> Result<(), Errno> {
+    rustix::io::write(channel, &NO_ERROR.to_ne_bytes())?;
+    match rustix::io::read(channel, &mut [0])? {
+        0 => Err(Errno::PIPE),
+        _ => Ok(()),
     }
 }
 
@@ -148,11 +163,17 @@ impl Credentials {
     }
 }
 
-/// For the shim: `report` is all that the holder wrote before its exec or its exit.
-pub fn check(report: &[u8]) -> Result<()> {
-    let Some((&errno, what)) = report.split_first_chunk() else {
-        return Ok(());
-    };
-    let cause = std::io::Error::from_raw_os_error(i32::from_ne_bytes(errno));
-    bail!("{}: {cause}", String::from_utf8_lossy(what))
+/// For the shim: the holder's next report. False if it has executed or died without one.
+pub async fn report(channel: &mut tokio::net::UnixStream) -> Result<bool> {
+    let mut errno = [0; 4];
+    if channel.read_exact(&mut errno).await.is_err() {
+        return Ok(false);
+    }
+    let errno = i32::from_ne_bytes(errno);
+    if errno == NO_ERROR {
+        return Ok(true);
+    }
+    let mut what = String::new();
+    let _ = channel.read_to_string(&mut what).await;
+    bail!("{what}: {}", std::io::Error::from_raw_os_error(errno))
 }

@@ -10,59 +10,109 @@ mod confine;
 mod filter;
 mod holder;
 mod pause;
+mod scope;
 
 use std::fs;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use futures::future::OptionFuture;
+use parking_lot::Mutex;
+use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::sys::caller::{Caller, block_on};
 use crate::sys::reaper::{self, Child};
 use crate::task::bundle::Bundle;
-use crate::task::cgroup::CgroupPath;
+use crate::task::cgroup::systemd::Manager;
+use crate::task::cgroup::{Cgroup, CgroupPath};
 use crate::task::error::or_warn;
 use crate::task::process::Process;
+use cgroup::Entrance;
 pub use holder::Holder;
 
 /// As long as runc waits for systemd.
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 
 pub struct Sandbox {
-    pub cgroup: CgroupPath,
+    pub path: CgroupPath,
+    /// Found before systemd's turn, during which older kernels keep every reader waiting.
+    pub cgroup: Mutex<Option<Cgroup>>,
+    _scope: Option<AbortOnDropHandle<()>>,
 }
 
 impl Sandbox {
     /// Returns once `/pause` runs, so that no workload can meet the shim's copy. After a failure
     /// nothing is left. Blocks.
     pub fn create(
-        holder: Holder,
+        holder: &Holder,
         bundle: &Bundle,
         init: &Process,
         caller: &Caller,
     ) -> Result<Self> {
-        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-        let confine = || holder.confinement.enter(&ours, &theirs);
-        let child = reaper::clone(holder.namespaces, confine).context("make the namespaces")?;
-        drop(theirs);
-        let caller = caller.at_most(TIME_LIMIT);
-        let settle = async {
-            ours.set_nonblocking(true)?;
-            holder
-                .settle(&child, UnixStream::from_std(ours)?, bundle)
-                .await
-        };
-        if let Err(error) = block_on(caller.limit(settle)) {
-            let cleanup = Caller::for_cleanup();
-            child.kill();
-            or_warn(block_on(cleanup.limit(async { Ok(child.exited().await) })));
-            or_warn(holder.cgroup.remove(&cleanup));
-            return Err(error);
+        let mut child = None;
+        let made = block_on(
+            caller
+                .at_most(TIME_LIMIT)
+                .limit(Self::make(holder, bundle, &mut child)),
+        );
+        match (&made, child) {
+            (Ok(_), Some(child)) => _ = init.adopt(child),
+            (_, child) => {
+                let cleanup = Caller::for_cleanup();
+                if let Some(child) = child {
+                    child.kill();
+                    or_warn(block_on(cleanup.limit(async { Ok(child.exited().await) })));
+                }
+                or_warn(holder.cgroup.remove(&cleanup));
+            }
         }
-        init.adopt(child);
+        made
+    }
+
+    async fn make(holder: &Holder, bundle: &Bundle, child: &mut Option<Child>) -> Result<Self> {
+        let path = holder.cgroup.clone();
+        // The serving thread connects while this one clones.
+        let connect = |scope| AbortOnDropHandle::new(tokio::spawn(Manager::connect(scope)));
+        let manager = path.scope.clone().map(connect);
+        let entrance = Entrance::make(&path)?;
+        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+        let confine = || {
+            holder
+                .confinement
+                .enter(&entrance.thread_lists, &ours, &theirs)
+        };
+        let cloned = reaper::clone(holder.namespaces, entrance.unified(), confine);
+        let child = &*child.insert(cloned.context("make the namespaces")?);
+        drop((theirs, entrance));
+        ours.set_nonblocking(true)?;
+        let (mut channel, pid) = (UnixStream::from_std(ours)?, child.pid());
+
+        pause::check_program(&bundle.rootfs())?;
+        ensure!(
+            confine::report(&mut channel).await?,
+            "its process was killed"
+        );
+        if let Some(score) = holder.oom_score_adj {
+            fs::write(format!("/proc/{pid}/oom_score_adj"), score.to_string())
+                .with_context(|| format!("set the OOM score to {score}"))?;
+        }
+        bundle.write_init_pid(pid)?;
+        cgroup::complete(&path, pid)?;
+        let cgroup = Mutex::new(Some(Cgroup::of(pid)?));
+        let manager = OptionFuture::from(manager).await.transpose()?.transpose()?;
+
+        channel.write_all(&[0]).await.context("let it execute")?;
+        let scope = manager.map(|manager| scope::start(manager, &holder.id, child));
+        // systemd refuses a process that has died, whose own reason says more.
+        let scope = OptionFuture::from(scope).await.transpose();
+        confine::report(&mut channel).await?;
+        pause::wait_until_ready(child)?;
         Ok(Self {
-            cgroup: holder.cgroup,
+            path,
+            cgroup,
+            _scope: scope?,
         })
     }
 
@@ -70,35 +120,5 @@ impl Sandbox {
     pub fn start(init: &Process) -> Result<()> {
         ensure!(!init.is_reaped(), "the sandbox's process is already dead");
         Ok(())
-    }
-}
-
-impl Holder {
-    /// The shim's part, while the child confines itself.
-    async fn settle(&self, child: &Child, mut channel: UnixStream, bundle: &Bundle) -> Result<()> {
-        let pid = child.pid();
-        let placed = cgroup::place(&self.cgroup, &self.id, pid);
-        // These fill the wait for systemd.
-        let prepared = async {
-            if let Some(score) = self.oom_score_adj {
-                fs::write(format!("/proc/{pid}/oom_score_adj"), score.to_string())
-                    .with_context(|| format!("set the OOM score to {score}"))?;
-            }
-            bundle.write_init_pid(pid)?;
-            pause::check_program(&bundle.rootfs())
-        };
-        if let Err(error) = tokio::try_join!(biased; placed, prepared) {
-            // A child that has failed cannot be placed, and its own reason says more.
-            let mut report = [0; 512];
-            let length = rustix::io::read(&channel, &mut report).unwrap_or(0);
-            return confine::check(&report[..length]).and(Err(error));
-        }
-
-        // A child that has failed has closed its end, and left its reason there.
-        let _ = channel.write_all(&[0]).await;
-        let mut failure = Vec::new();
-        let _ = channel.read_to_end(&mut failure).await;
-        confine::check(&failure)?;
-        pause::wait_until_ready(child)
     }
 }

@@ -1,7 +1,7 @@
 //! A config's `cgroupsPath`, from which a cgroup can be removed without the runtime's help.
 
 use std::fs;
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
@@ -9,11 +9,14 @@ use anyhow::{Context, Result, ensure};
 
 use super::hierarchy::Membership;
 use super::systemd::Scope;
-use crate::sys;
 use crate::sys::caller::{Caller, block_on};
+use crate::sys::{self, chores};
 
 /// Nothing signals that a cgroup has become empty on v1.
-const KILL_INTERVAL: Duration = Duration::from_millis(5);
+const INTERVAL: Duration = Duration::from_millis(5);
+const BUSY_RETRIES: u32 = 20;
+/// Where systemd learns of an empty scope, it has collected it by then.
+const COLLECTION_LOOKS: u32 = 10;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CgroupPath {
@@ -97,29 +100,55 @@ impl CgroupPath {
                 let state = directory.join("freezer.state");
                 let _ = state.exists().then(|| fs::write(state, "THAWED"));
             }
-            std::thread::sleep(KILL_INTERVAL);
+            std::thread::sleep(INTERVAL);
         }
         Ok(())
     }
 
     /// Removes an empty cgroup, and its systemd scope. Blocks.
     pub fn remove(&self, caller: &Caller) -> Result<()> {
-        let stopped =
-            (self.scope.iter()).try_for_each(|scope| block_on(caller.limit(scope.stop())));
-        for directory in self.directories()? {
-            ignore_absence(fs::remove_dir(&directory))
-                .with_context(|| format!("remove the cgroup {directory:?}"))?;
-        }
-        stopped
+        let stop = |scope: &Scope| block_on(caller.limit(scope.stop()));
+        let stopped = self.scope.iter().try_for_each(stop);
+        self.remove_directories().and(stopped)
     }
-}
 
-/// systemd removes cgroups of its own accord.
-fn ignore_absence(removed: io::Result<()>) -> io::Result<()> {
-    removed.or_else(|error| match error.kind() {
-        ErrorKind::NotFound => Ok(()),
-        _ => Err(error),
-    })
+    /// As `remove`, for a name that is never used again, so that nobody need wait for systemd.
+    pub fn remove_and_forget(&self) -> Result<()> {
+        self.remove_directories()?;
+        if let Some(scope) = self.scope.clone() {
+            chores::spawn(async move {
+                for _ in 0..COLLECTION_LOOKS {
+                    if !scope.exists() {
+                        return Ok(());
+                    }
+                    tokio::time::sleep(INTERVAL).await;
+                }
+                Caller::for_cleanup().limit(scope.stop()).await
+            });
+        }
+        Ok(())
+    }
+
+    fn remove_directories(&self) -> Result<()> {
+        let mut retries = 0..BUSY_RETRIES;
+        for directory in self.directories()? {
+            while let Err(error) = fs::remove_dir(&directory) {
+                match error.kind() {
+                    // systemd removes cgroups of its own accord.
+                    ErrorKind::NotFound => break,
+                    // A process can count for a moment after it has been reaped.
+                    ErrorKind::ResourceBusy if retries.next().is_some() => {
+                        std::thread::sleep(INTERVAL)
+                    }
+                    _ => {
+                        return Err(error)
+                            .with_context(|| format!("remove the cgroup {directory:?}"));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
 }
 
 fn list_depth_first(cgroup: PathBuf, found: &mut Vec<PathBuf>) {

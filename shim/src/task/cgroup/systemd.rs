@@ -1,17 +1,19 @@
 //! A container's systemd scope. Each operation has a connection of its own, so an idle shim has none.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use futures::TryStreamExt;
 use serde::Serialize;
-pub use zbus::Variant;
+use zbus::Variant;
 use zbus::{Connection, DynamicType, Message, MessageStream, OwnedObjectPath};
 
 const SYSTEMD: &str = "org.freedesktop.systemd1";
 const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
 const MANAGER: &str = "org.freedesktop.systemd1.Manager";
 const NO_SUCH_UNIT: &str = "org.freedesktop.systemd1.NoSuchUnit";
+
+pub type Property<'a> = (&'static str, Variant<'a>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Scope {
@@ -49,24 +51,17 @@ impl Scope {
         ancestors.chain(below).collect()
     }
 
-    /// Returns once the processes that `properties` name have moved.
-    pub async fn start(&self, properties: &[(&str, Variant<'_>)]) -> Result<()> {
-        let no_further_units: &[(&str, &[(&str, Variant)])] = &[];
-        let arguments = (&self.unit, "replace", properties, no_further_units);
-        let start = async {
-            let mut manager = Manager::connect(&self.unit).await?;
-            let job = manager.call("StartTransientUnit", &arguments).await?;
-            let result = manager.result_of(&job).await?;
-            ensure!(result == "done", "systemd's job ended as {result:?}");
-            Ok(())
-        };
-        (start.await).with_context(|| format!("start the systemd scope {}", self.unit))
+    /// Whether systemd still has the unit, which it collects by itself once that is empty.
+    pub(super) fn exists(&self) -> bool {
+        Path::new("/run/systemd/transient")
+            .join(&self.unit)
+            .exists()
     }
 
     /// Does nothing if systemd has collected the scope already.
     pub(super) async fn stop(&self) -> Result<()> {
         let stop = async {
-            let mut manager = Manager::connect(&self.unit).await?;
+            let mut manager = Manager::connect(self.clone()).await?;
             let job = match manager.call("StopUnit", &(&self.unit, "replace")).await {
                 Err(zbus::Error::MethodError(name, ..)) if name == NO_SUCH_UNIT => return Ok(()),
                 job => job?,
@@ -80,14 +75,17 @@ impl Scope {
     }
 }
 
-struct Manager {
+/// A connection to systemd, about one scope.
+pub struct Manager {
+    pub scope: Scope,
     bus: Connection,
     messages: MessageStream,
 }
 
 impl Manager {
-    /// Asks only for the jobs of `unit`, so that other pods' starts do not wake this shim.
-    async fn connect(unit: &str) -> Result<Self> {
+    /// Asks only for the jobs of `scope`, so that other pods' starts do not wake this shim.
+    pub async fn connect(scope: Scope) -> Result<Self> {
+        let unit = &scope.unit;
         let bus = Connection::system()
             .await
             .context("connect to the system bus")?;
@@ -99,7 +97,20 @@ impl Manager {
             .build(&rule)?;
         // The bus handles a connection's messages in order, so there is no need to await the reply.
         bus.send(&subscription).await?;
-        Ok(Self { bus, messages })
+        Ok(Self {
+            scope,
+            bus,
+            messages,
+        })
+    }
+
+    /// Gives the reply, which names the job that is yet to start the scope.
+    pub async fn start(&self, properties: &[Property<'_>]) -> Result<Message> {
+        let unit = &self.scope.unit;
+        let no_further_units: &[(&str, &[Property])] = &[];
+        let arguments = (unit, "replace", properties, no_further_units);
+        let reply = self.call("StartTransientUnit", &arguments).await;
+        reply.with_context(|| format!("start the systemd scope {unit}"))
     }
 
     async fn call(
@@ -119,7 +130,7 @@ impl Manager {
     }
 
     /// Waits for the job that `reply` names.
-    async fn result_of(&mut self, reply: &Message) -> Result<String> {
+    pub async fn result_of(&mut self, reply: &Message) -> Result<String> {
         let job: OwnedObjectPath = reply.body().deserialize()?;
         while let Some(message) = self.messages.try_next().await? {
             let removed = message

@@ -1,0 +1,55 @@
+//! The holder's systemd scope, with the properties that runc would give it.
+
+use anyhow::Result;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::cgroup::{CPU_SHARES, CPU_WEIGHT};
+use crate::sys::reaper::Child;
+use crate::task::cgroup::is_unified;
+use crate::task::cgroup::systemd::{Manager, Property};
+
+/// Returns once systemd has accepted the scope. Its job then waits a grace period to move a process
+/// that is in place already, so the pod does not wait for it. A job that fails ends the sandbox.
+pub async fn start(
+    mut manager: Manager,
+    id: &str,
+    holder: &Child,
+) -> Result<AbortOnDropHandle<()>> {
+    let job = manager
+        .start(&properties(&manager.scope.slice, id, holder.pid()))
+        .await?;
+    let (id, holder) = (id.to_owned(), holder.clone());
+    Ok(AbortOnDropHandle::new(tokio::spawn(async move {
+        match manager.result_of(&job).await {
+            Ok(result) if result == "done" || holder.has_exited() => {}
+            Ok(result) => {
+                log::error!(container = id; "systemd's job for the sandbox's scope ended as {result:?}");
+                holder.kill();
+            }
+            // The job goes on without the bus.
+            Err(error) => log::warn!(container = id; "wait for the sandbox's scope: {error:#}"),
+        }
+    })))
+}
+
+fn properties<'a>(slice: &'a str, id: &str, pid: u32) -> Vec<Property<'a>> {
+    let (io_accounting, cpu) = match is_unified() {
+        true => ("IOAccounting", ("CPUWeight", CPU_WEIGHT.into())),
+        false => ("BlockIOAccounting", ("CPUShares", CPU_SHARES.into())),
+    };
+    vec![
+        ("Description", format!("cdi-shim sandbox {id}").into()),
+        ("Slice", slice.into()),
+        ("PIDs", vec![pid].into()),
+        ("Delegate", true.into()),
+        ("DefaultDependencies", false.into()),
+        ("MemoryAccounting", true.into()),
+        ("CPUAccounting", true.into()),
+        ("TasksAccounting", true.into()),
+        (io_accounting, true.into()),
+        cpu,
+        ("DevicePolicy", "strict".into()),
+        // For an empty list, systemd would log a warning with every pod.
+        ("DeviceAllow", vec![("/dev/null", "r")].into()),
+    ]
+}
