@@ -102,6 +102,28 @@ fn three_pods(suffix: &str) -> [Pod; 2] {
     [first, second]
 }
 
+/// The kubelet reads a pod's network counters through its pause process.
+fn assert_kubelet_counts_traffic(pod: &Pod) {
+    const DATAGRAM: u64 = 1000;
+    assert!(!pod.runc_made_its_sandbox());
+    let send = format!("printf %{DATAGRAM}s >/dev/udp/192.0.2.1/9");
+    pod.exec(&["bash", "-c", &send]);
+    let counter = ["cat", "/sys/class/net/eth0/statistics/tx_bytes"];
+    let sent = || pod.exec(&counter).trim().parse::<u64>().expect("a number");
+    let at_least = sent();
+    assert!(at_least > DATAGRAM);
+    let reported = || {
+        let stats = machine::kubelet_stats()?;
+        let mut pods = stats["pods"].as_array()?.iter();
+        pods.find(|it| it["podRef"]["uid"] == pod.uid())?["network"]["txBytes"].as_u64()
+    };
+    eventually("the kubelet reports the pod's traffic", || {
+        reported() >= Some(at_least)
+    });
+    assert!(reported() <= Some(sent()));
+    step("the kubelet reports the pod's network counters");
+}
+
 #[test]
 fn before_the_reboot() {
     crate::assert_in_guest();
@@ -124,6 +146,7 @@ fn before_the_reboot() {
     wait_for_the_plugin();
     let [first, second] = three_pods("");
 
+    assert_kubelet_counts_traffic(&first);
     cdi_shim("doctor");
     let devices = cdi_shim("devices");
     for pod in [&first, &second] {

@@ -1,10 +1,13 @@
 //! The guest as a stock Kubernetes node: containerd and a standalone kubelet, under systemd.
 
 use std::fs;
+use std::io::{self, Write};
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+use serde_json::Value;
 use testnode::{Cri, Driver, Image, Output, SOCKET, settings};
 
 pub const CONFIG_PATH: &str = "/etc/containerd/config.toml";
@@ -26,6 +29,14 @@ const NETWORK: &str = r#"{"cniVersion": "1.0.0", "name": "pods", "plugins": [
 
 pub fn cri() -> Cri {
     Cri::connect(SOCKET)
+}
+
+/// What the kubelet answers at `/stats/summary`, once it has an answer.
+pub fn kubelet_stats() -> Option<Value> {
+    let mut stream = TcpStream::connect("127.0.0.1:10255").ok()?;
+    (stream.write_all(b"GET /stats/summary HTTP/1.0\r\n\r\n")).ok()?;
+    let answer = io::read_to_string(stream).ok()?;
+    serde_json::from_str(answer.split_once("\r\n\r\n")?.1).ok()
 }
 
 pub fn uptime() -> Duration {

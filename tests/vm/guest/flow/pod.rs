@@ -218,6 +218,15 @@ impl Pod {
         );
     }
 
+    pub fn runc_made_its_sandbox(&self) -> bool {
+        let record = |id| fs::exists(format!("/run/containerd/runc/k8s.io/{id}")).expect("look");
+        assert!(
+            record(&self.container.id),
+            "runc keeps its records elsewhere"
+        );
+        record(&self.container.pod_sandbox_id)
+    }
+
     /// Whether containerd has deleted its tasks.
     pub fn is_gone(&self) -> bool {
         let bundles = "/run/containerd/io.containerd.runtime.v2.task/k8s.io";
