@@ -72,6 +72,18 @@ impl Handle {
         Ok(readlinkat(&self.fd, name)?)
     }
 
+    /// Has another thread look these entries up, so that the kernel knows them when we open them.
+    /// In a new overlay the first look-up is half of the cost. A failure loses only that gain.
+    pub fn look_ahead(&self, names: Vec<Vec<u8>>) -> io::Result<()> {
+        let directory = self.fd.try_clone()?;
+        let look_up = move || {
+            for name in names {
+                let _ = fstatat(&directory, &*name, AtFlags::AT_SYMLINK_NOFOLLOW);
+            }
+        };
+        std::thread::Builder::new().spawn(look_up).map(drop)
+    }
+
     pub fn identity(&self) -> Identity {
         (self.stat.st_dev, self.stat.st_ino)
     }

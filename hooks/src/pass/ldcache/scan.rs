@@ -18,6 +18,8 @@ use crate::root::{Handle, Identity, Root, is_absent};
 pub const HWCAPS_DIRECTORY: &str = "glibc-hwcaps";
 /// Opening a file costs about as much as listing this many.
 const COST_OF_OPENING: usize = 2;
+/// With fewer files to open, a thread costs more than it saves.
+const WORTH_LOOKING_AHEAD: usize = 100;
 
 /// A library that the image's cache does not account for.
 pub struct Found {
@@ -98,6 +100,9 @@ impl<'a> Scanner<'a> {
             .filter(|(_, name)| !name.accounted_for)
             .map(|(file, _)| *file)
             .collect();
+        if queue.len() >= WORTH_LOOKING_AHEAD {
+            let _ = directory.look_ahead(queue.iter().rev().map(|it| it.to_vec()).collect());
+        }
         let mut best: BTreeMap<Vec<u8>, Found> = BTreeMap::new();
         let (mut identities, mut contested) = (HashMap::new(), Vec::new());
         let mut files = HashMap::with_capacity(queue.len());
