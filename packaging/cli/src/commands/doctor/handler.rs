@@ -72,7 +72,15 @@ pub fn served(node: &Containerd, binary: &Binary) -> Result<Vec<Finding>> {
             continue;
         };
         let stored = files::read(path)?.and_then(|text| text.parse::<toml::Table>().ok());
-        if stored.as_ref() != handler.0.get("options").and_then(toml::Value::as_table) {
+        let given = handler.0.get("options").and_then(toml::Value::as_table);
+        let mut tables = [stored, given.cloned()];
+        // Mokka's drop-in puts the wrapper there, which the shim would pass over anyway.
+        if handler.binary_name().is_some_and(is_nvidia_wrapper) {
+            for table in tables.iter_mut().flatten() {
+                table.remove("BinaryName");
+            }
+        }
+        if tables[0] != tables[1] {
             let message =
                 format!("handler {name:?} gets its options from {path:?}, which is out of date");
             findings.push(Finding::error(message, INSTALL));
