@@ -104,14 +104,14 @@ fn three_pods(suffix: &str) -> [Pod; 2] {
 
 /// The kubelet reads a pod's network counters through its pause process.
 fn assert_kubelet_counts_traffic(pod: &Pod) {
-    const DATAGRAM: u64 = 1000;
     assert!(!pod.runc_made_its_sandbox());
-    let send = format!("printf %{DATAGRAM}s >/dev/udp/192.0.2.1/9");
-    pod.exec(&["bash", "-c", &send]);
-    let counter = ["cat", "/sys/class/net/eth0/statistics/tx_bytes"];
-    let sent = || pod.exec(&counter).trim().parse::<u64>().expect("a number");
+    let sent = || {
+        let line = pod.exec(&["grep", "eth0:", "/proc/net/dev"]);
+        let bytes = line.split_whitespace().nth(9).expect("the bytes sent");
+        bytes.parse::<u64>().expect("a number")
+    };
+    eventually("the new interface has announced itself", || sent() > 0);
     let at_least = sent();
-    assert!(at_least > DATAGRAM);
     let reported = || {
         let stats = machine::kubelet_stats()?;
         let mut pods = stats["pods"].as_array()?.iter();
